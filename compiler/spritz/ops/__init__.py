@@ -1,0 +1,101 @@
+"""The operator library of both front ends: NumPy-like functions that append to a `Builder`."""
+
+from spritz.ops import formulas
+from spritz.ops.indexing import checked_position, index, index_put, pick, put, put_along, take, take_along
+from spritz.ops.pointwise import apply, arange, cast, check_each, empty, full, where, widen
+from spritz.ops.products import linear, matmul
+from spritz.ops.recurrent import CellWeights, gru_cell, lstm_cell, recur, rnn_cell
+from spritz.ops.reductions import (
+    arg_extreme,
+    argmax,
+    argmin,
+    batch_norm,
+    group_norm,
+    inverse_deviation,
+    layer_norm,
+    log_softmax,
+    log_sum_exp,
+    mean,
+    per_channel,
+    reduce,
+    rms_norm,
+    scale_and_shift,
+    softmax,
+    standardize,
+    variance,
+)
+from spritz.ops.size import (
+    Dim,
+    Shape,
+    ShapeError,
+    Size,
+    capacities,
+    capacity,
+    clamp,
+    dimension,
+    extent,
+    fitted,
+    product,
+    require,
+    same,
+    static,
+)
+from spritz.ops.tensor import (
+    Tensor,
+    broadcast_index,
+    broadcast_shape,
+    compute,
+    constant,
+    elementwise,
+    fold,
+    inside,
+    normal_axes,
+    normal_axis,
+    replaced,
+    scalar,
+    update,
+    within,
+    working_dtype,
+    wrap,
+)
+from spritz.ops.views import (
+    concat,
+    expand,
+    flat_position,
+    flip,
+    index_at,
+    move_axis,
+    narrow,
+    pad,
+    permute,
+    place,
+    reflect,
+    reserve,
+    reshape,
+    slice_axis,
+    slice_range,
+    split,
+    squeeze,
+    stack,
+    tile,
+    transpose,
+    triangle,
+    unsqueeze,
+    with_room,
+)
+from spritz.ops.windows import Window, average_pool, conv, conv_transpose, max_pool, max_pool_positions, pool
+
+__all__ = [
+    "CellWeights", "Dim", "Shape", "ShapeError", "Size", "Tensor", "Window", "apply", "arange", "arg_extreme",
+    "argmax", "argmin", "average_pool", "batch_norm", "broadcast_index", "broadcast_shape", "capacities",
+    "capacity", "cast", "check_each", "checked_position", "clamp", "compute", "concat", "constant", "conv",
+    "conv_transpose", "dimension", "elementwise", "empty", "expand", "extent", "fitted", "flat_position",
+    "flip", "fold", "formulas", "full", "group_norm", "gru_cell", "index", "index_at", "index_put", "inside",
+    "inverse_deviation", "layer_norm", "linear", "log_softmax", "log_sum_exp", "lstm_cell", "matmul",
+    "max_pool", "max_pool_positions", "mean", "move_axis", "narrow", "normal_axes", "normal_axis", "pad",
+    "per_channel", "permute", "pick", "place", "pool", "product", "put", "put_along", "recur", "reduce",
+    "reflect", "replaced", "require", "reserve", "reshape", "rms_norm", "rnn_cell", "same", "scalar",
+    "scale_and_shift", "slice_axis", "slice_range", "softmax", "split", "squeeze", "stack", "standardize",
+    "static", "take", "take_along", "tile", "transpose", "triangle", "unsqueeze", "update", "variance",
+    "where", "widen", "with_room", "within", "working_dtype", "wrap",
+]  # fmt: skip
