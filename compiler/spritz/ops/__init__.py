@@ -1,9 +1,11 @@
 """The operator library of both front ends: NumPy-like functions that append to a `Builder`."""
 
 from spritz.ops import formulas
+from spritz.ops.control import branch, loop
 from spritz.ops.indexing import checked_position, index, index_put, pick, put, put_along, take, take_along
+from spritz.ops.ordering import compress, cumulative, nonzero, sort, top_k, true_positions
 from spritz.ops.pointwise import apply, arange, cast, check_each, empty, full, where, widen
-from spritz.ops.products import linear, matmul
+from spritz.ops.products import einsum, linear, matmul
 from spritz.ops.recurrent import CellWeights, gru_cell, lstm_cell, recur, rnn_cell
 from spritz.ops.reductions import (
     arg_extreme,
@@ -87,15 +89,16 @@ from spritz.ops.windows import Window, average_pool, conv, conv_transpose, max_p
 
 __all__ = [
     "CellWeights", "Dim", "Shape", "ShapeError", "Size", "Tensor", "Window", "apply", "arange", "arg_extreme",
-    "argmax", "argmin", "average_pool", "batch_norm", "broadcast_index", "broadcast_shape", "capacities",
-    "capacity", "cast", "check_each", "checked_position", "clamp", "compute", "concat", "constant", "conv",
-    "conv_transpose", "dimension", "elementwise", "empty", "expand", "extent", "fitted", "flat_position",
-    "flip", "fold", "formulas", "full", "group_norm", "gru_cell", "index", "index_at", "index_put", "inside",
-    "inverse_deviation", "layer_norm", "linear", "log_softmax", "log_sum_exp", "lstm_cell", "matmul",
-    "max_pool", "max_pool_positions", "mean", "move_axis", "narrow", "normal_axes", "normal_axis", "pad",
-    "per_channel", "permute", "pick", "place", "pool", "product", "put", "put_along", "recur", "reduce",
-    "reflect", "replaced", "require", "reserve", "reshape", "rms_norm", "rnn_cell", "same", "scalar",
-    "scale_and_shift", "slice_axis", "slice_range", "softmax", "split", "squeeze", "stack", "standardize",
-    "static", "take", "take_along", "tile", "transpose", "triangle", "unsqueeze", "update", "variance",
-    "where", "widen", "with_room", "within", "working_dtype", "wrap",
+    "argmax", "argmin", "average_pool", "batch_norm", "branch", "broadcast_index", "broadcast_shape",
+    "capacities", "capacity", "cast", "check_each", "checked_position", "clamp", "compress", "compute",
+    "concat", "constant", "conv", "conv_transpose", "cumulative", "dimension", "einsum", "elementwise",
+    "empty", "expand", "extent", "fitted", "flat_position", "flip", "fold", "formulas", "full", "group_norm",
+    "gru_cell", "index", "index_at", "index_put", "inside", "inverse_deviation", "layer_norm", "linear",
+    "log_softmax", "log_sum_exp", "loop", "lstm_cell", "matmul", "max_pool", "max_pool_positions", "mean",
+    "move_axis", "narrow", "nonzero", "normal_axes", "normal_axis", "pad", "per_channel", "permute", "pick",
+    "place", "pool", "product", "put", "put_along", "recur", "reduce", "reflect", "replaced", "require",
+    "reserve", "reshape", "rms_norm", "rnn_cell", "same", "scalar", "scale_and_shift", "slice_axis",
+    "slice_range", "softmax", "sort", "split", "squeeze", "stack", "standardize", "static", "take",
+    "take_along", "tile", "top_k", "transpose", "triangle", "true_positions", "unsqueeze", "update",
+    "variance", "where", "widen", "with_room", "within", "working_dtype", "wrap",
 ]  # fmt: skip

@@ -303,7 +303,7 @@ def pad(
         length = extent(dim) + before + after
         require(x.builder, length >= 0, f"more is cut from {x} than it has")
         shape.append(dim if length is extent(dim) else dimension(length))
-    padded = [axis for axis, pair in enumerate(widths) if any(extent(w).bounds != (0, 0) for w in pair)]
+    padded = [axis for axis, pair in enumerate(widths) if any(ir.as_expr(w).bounds != (0, 0) for w in pair)]
     outside = fill if isinstance(fill, Expr) else Const(fill, x.dtype)
 
     def element(*index: Expr) -> Expr:
