@@ -1,0 +1,16 @@
+"""What a model file may ask for. More is refused before any work is done."""
+
+import re
+
+MAX_NESTING = 32
+"""Of branches and loops inside each other."""
+
+MAX_RANK = 32
+
+MAX_ELEMENTS = 2**40
+"""Of one tensor."""
+
+
+def label(text: str) -> str:
+    """A name from a file, short and harmless in a terminal or in a comment of generated code."""
+    return re.sub(r"[*?\\]|[^ -~]", "_", text[:200])
