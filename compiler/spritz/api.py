@@ -1,0 +1,106 @@
+"""The functions that make a `Program`. PyTorch and ONNX are imported only for a model that needs them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from spritz.arguments import Dynamic
+from spritz.options import Options
+from spritz.program import Program
+from spritz.source import Source
+from spritz.targets import Settings
+
+Path = str | os.PathLike[str]
+
+
+def compile(
+    model: Any,
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic: Dynamic | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    arch: str | None = None,
+    emulate: bool = False,
+    options: Options | None = None,
+) -> Program:
+    """Compile a PyTorch module or function, or an ONNX model or its path.
+
+    `args` and `kwargs` are example arguments, for which the program is built at once. Without them it is
+    built at the first call. `dynamic` names dimensions whose size may change without a new compilation.
+    """
+    program = Program(_source(model), _settings(target, threads, arch, emulate, options), dynamic)
+    if args is not None or kwargs is not None:
+        program.prepare(*_positional(args), **(kwargs or {}))
+    return program
+
+
+def export(
+    model: Any,
+    args: Any,
+    path: Path,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic: Dynamic | None = None,
+) -> None:
+    """Capture `model` for the example arguments and save it, without building for any target."""
+    program = Program(_source(model), Settings(), dynamic)
+    program.specialise(*_positional(args), **(kwargs or {}))
+    program.save(path)
+
+
+def load(
+    path: Path,
+    *,
+    target: str = "cpu",
+    threads: int | None = None,
+    arch: str | None = None,
+    emulate: bool = False,
+    options: Options | None = None,
+) -> Program:
+    """Read a saved program and build it. This needs neither PyTorch nor the model's source."""
+    from spritz.frontend.loaded import SavedModel
+
+    source = SavedModel(path)
+    program = Program(
+        source, _settings(target, threads, arch, emulate, options), None, source.specialisations
+    )
+    program.executable  # noqa: B018
+    return program
+
+
+def _settings(target: str, threads: int | None, arch: str | None, emulate: bool, options: Any) -> Settings:
+    if threads is not None and (type(threads) is not int or threads < 1):
+        raise ValueError(f"threads must be a positive integer, not {threads!r}")
+    if options is not None and not isinstance(options, Options):
+        raise TypeError(f"options must be a spritz.Options, not {type(options).__name__}")
+    return Settings(target, threads, arch, emulate, options or Options())
+
+
+def _positional(args: Any) -> tuple[Any, ...]:
+    if args is None:
+        return ()
+    return tuple(args) if type(args) in (tuple, list) else (args,)
+
+
+def _source(model: Any) -> Source:
+    if isinstance(model, Source):
+        return model
+    if isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
+        from spritz.frontend.onnx import OnnxModel
+
+        return OnnxModel(model)
+    if not callable(model):
+        raise TypeError(
+            f"a model is a PyTorch module, a function or an ONNX file, not {type(model).__name__}"
+        )
+    try:
+        from spritz.frontend.torch import TorchModel
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise ModuleNotFoundError("compiling Python needs PyTorch: pip install 'spritz[torch]'") from None
+    return TorchModel(model)

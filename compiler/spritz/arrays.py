@@ -1,0 +1,155 @@
+"""The kinds of array that a program takes and returns. Another kind, or device, is another subclass."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from spritz.ir.value import BFLOAT16, DTYPES, Type
+from spritz.runtime.executable import Executable
+
+
+class Arrays(ABC):
+    """Besides these methods, a call uses ``shape``, slicing, ``item`` and ``tolist``."""
+
+    address: Callable[[Any], int]
+
+    def launcher(self, executable: Executable) -> Callable[..., None]:
+        """What runs `executable` on the addresses of such arrays."""
+        return executable.launch
+
+    @abstractmethod
+    def dtype_name(self, array: Any) -> str: ...
+
+    @abstractmethod
+    def reader(self, dtype: str, contiguous: bool) -> Callable[[Any], Any]:
+        """A function that gives its argument in row-major order, or None unless it is such an array."""
+
+    @abstractmethod
+    def allocator(self, type: Type) -> Callable[[], Any]: ...
+
+    @abstractmethod
+    def to_numpy(self, array: Any) -> np.ndarray:
+        """The elements on the host, with the same strides and without a copy if they are there already."""
+
+    @abstractmethod
+    def from_numpy(self, array: np.ndarray) -> Any: ...
+
+    @abstractmethod
+    def copy(self, array: Any) -> Any:
+        """A row-major copy."""
+
+    def write(self, target: Any, source: Any) -> None:
+        target[...] = source
+
+    def overlap(self, left: Any, right: Any) -> bool:
+        return bool(np.shares_memory(self.to_numpy(left), self.to_numpy(right)))
+
+
+class NumPyArrays(Arrays):
+    address = attrgetter("ctypes.data")
+
+    def dtype_name(self, array: Any) -> str:
+        return str(array.dtype.name)
+
+    def reader(self, dtype: str, contiguous: bool) -> Callable[[Any], Any]:
+        wanted = DTYPES[dtype]
+
+        def read(array: Any) -> Any:
+            if not isinstance(array, np.ndarray | np.generic):
+                return None
+            if array.dtype != wanted and array.dtype.name != dtype:
+                return None
+            if contiguous and not array.flags.c_contiguous:
+                return None
+            array = np.asarray(array, wanted, order="C")
+            return array if array.flags.aligned else array.copy()
+
+        return read
+
+    def allocator(self, type: Type) -> Callable[[], Any]:
+        return partial(np.empty, type.shape, type.dtype)
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return np.asarray(array)
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        return array
+
+    def copy(self, array: Any) -> Any:
+        return np.array(array, order="C")
+
+
+class TorchTensors(Arrays):
+    """Dense PyTorch tensors in host memory."""
+
+    def __init__(self) -> None:
+        import torch  # Only a caller who already has a tensor gets here.
+
+        self.torch = torch
+        self.address = torch.Tensor.data_ptr
+
+    def dtype_name(self, array: Any) -> str:
+        return str(array.dtype).removeprefix("torch.")
+
+    def reader(self, dtype: str, contiguous: bool) -> Callable[[Any], Any]:
+        tensor, wanted, strided = self.torch.Tensor, getattr(self.torch, dtype), self.torch.strided
+
+        def read(array: Any) -> Any:
+            if type(array) is not tensor and not isinstance(array, tensor):
+                return None
+            if array.dtype is not wanted or not array.is_cpu or array.layout is not strided:
+                return None
+            if array.is_contiguous() and not array.is_neg():
+                return array
+            return None if contiguous else self.copy(array)
+
+        return read
+
+    def allocator(self, type: Type) -> Callable[[], Any]:
+        torch, dtype = self.torch, getattr(self.torch, type.dtype.name)
+        if type.nbytes > 1 << 16:
+            return partial(torch.empty, type.shape, dtype=dtype, device="cpu")
+        # This call has the least to parse.
+        return partial(torch.empty_like, torch.empty(type.shape, dtype=dtype, device="cpu"))
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        if array.dtype is self.torch.bfloat16:
+            return self.to_numpy(array.detach().view(self.torch.int16)).view(BFLOAT16)
+        return np.asarray(array.numpy(force=True))
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        if array.dtype == BFLOAT16:
+            return self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16)
+        return self.torch.from_numpy(array)
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone(memory_format=self.torch.contiguous_format)
+
+    def write(self, target: Any, source: Any) -> None:
+        with self.torch.inference_mode() if target.is_inference() else self.torch.no_grad():
+            target.copy_(source)
+
+
+NUMPY = NumPyArrays()
+torch_tensors = cache(TorchTensors)
+
+
+def arrays_of(value: Any) -> Arrays | None:
+    """The kind of `value`, or None if it is no array."""
+    if isinstance(value, np.ndarray | np.generic):
+        return NUMPY
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return None
+    if value.layout is not torch.strided or value.is_nested:
+        raise TypeError("sparse and nested tensors are not supported; pass a dense one")
+    if not value.is_cpu:
+        raise TypeError(f"a tensor on {value.device} is not supported; move it to the CPU")
+    return torch_tensors()

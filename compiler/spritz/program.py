@@ -1,0 +1,197 @@
+"""A compiled model: its specialisations, made when a call needs one and then kept."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from spritz import targets
+from spritz.arguments import Dynamic, ShapePolicy, describe, summarise_call
+from spritz.arrays import Arrays, arrays_of
+from spritz.call import MISS, Call, Reader, make_call
+from spritz.errors import CapacityError, SpritzError, UnsupportedError
+from spritz.ir import Graph
+from spritz.runtime.executable import Executable
+from spritz.source import Request, Source, Specialisation
+
+FIRST_ROOM = 64
+MAX_ROOM = 1 << 24
+"""A list or tensor that grows longer than this raises CapacityError."""
+
+# Capture borrows the user's objects, so only one runs at a time. A forked child starts with the lock free.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@dataclass(eq=False)
+class _Version:
+    specialisation: Specialisation
+    executable: Executable | None = None
+    calls: dict[Arrays, Call] = field(default_factory=dict)
+
+
+class Program:
+    """Call it as you would call the model. Made by `spritz.compile` and `spritz.load`."""
+
+    def __init__(
+        self,
+        source: Source,
+        settings: targets.Settings,
+        dynamic: Dynamic | None = None,
+        specialisations: Sequence[Specialisation] = (),
+    ) -> None:
+        self._source = source
+        self._settings = settings
+        self._shapes = ShapePolicy(dynamic, source.parameters)
+        self._room = FIRST_ROOM
+        self._versions = [_Version(specialisation) for specialisation in specialisations]
+        self._calls: tuple[Call, ...] = ()  # Replaced, never changed, so that calls need no lock.
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            args, kwargs = self._by_position(args, kwargs)
+        try:
+            for call in self._calls:
+                result = call(args, kwargs)
+                if result is not MISS:
+                    return result
+        except CapacityError:
+            pass
+        return self._call_slowly(args, kwargs)
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Compile for such arguments now, without running."""
+        with _compiling:
+            self._executable(self._version_for(*self._by_position(args, kwargs)))
+
+    def specialise(self, /, *args: Any, **kwargs: Any) -> Specialisation:
+        """Capture the model for such arguments, without building it."""
+        with _compiling:
+            return self._version_for(*self._by_position(args, kwargs)).specialisation
+
+    def refresh(self) -> None:
+        """Forget what was captured, so that the next call sees the model as it is then."""
+        with _compiling:
+            if self._source.can_specialise:
+                self._keep([])
+
+    @property
+    def specialisations(self) -> list[Specialisation]:
+        """Those that are kept, the newest first."""
+        return [version.specialisation for version in self._versions]
+
+    @property
+    def graph(self) -> Graph:
+        """The newest specialisation as it was captured, before any pass."""
+        return self._newest().specialisation.graph
+
+    @property
+    def executable(self) -> Executable:
+        """The newest specialisation, built."""
+        return self._executable(self._newest())
+
+    @property
+    def source(self) -> str:
+        """The generated code of the newest specialisation."""
+        return self.executable.source
+
+    def explain(self) -> str:
+        """Regions, levels, kernels, barriers and memory of each specialisation."""
+        self._newest()
+        return "\n\n".join(
+            f"For arguments {summarise_call(version.specialisation.signature.arguments)}:\n"
+            + self._executable(version).explain()
+            for version in self._versions
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every specialisation, with the weights, to one file that `spritz.load` reads."""
+        from spritz.frontend.loaded import save
+
+        with _compiling:
+            self._drop_stale()
+            self._newest()
+            save(path, self.specialisations)
+
+    def _newest(self) -> _Version:
+        if not self._versions:
+            raise SpritzError("nothing is compiled for the model as it is now: call the program first")
+        return self._versions[0]
+
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        rest = dict(sorted(kwargs.items()))
+        for name in self._source.parameters[len(args) :]:
+            if name not in rest:
+                break
+            args = (*args, rest.pop(name))
+        return args, rest
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        while True:
+            with _compiling:
+                version = self._version_for(args, kwargs)
+                arrays, first = self._arrays_for(args, kwargs)
+                if arrays not in version.calls:
+                    executable = self._executable(version)
+                    version.calls[arrays] = make_call(version.specialisation, executable, arrays, first)
+                    self._keep(self._versions)
+            try:
+                result = version.calls[arrays](args, kwargs)
+            except CapacityError:
+                if self._room >= MAX_ROOM or not self._source.can_specialise:
+                    raise
+                with _compiling:
+                    self._room *= 4
+                    self._keep([other for other in self._versions if other is not version])
+            else:
+                if result is not MISS:  # Otherwise another thread has just changed the model.
+                    return result
+
+    def _arrays_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arrays, int | None]:
+        """The kind of the results, and the slot of the argument that decides it."""
+        leaves: dict[int, Any] = {}
+        describe((args, kwargs), leaves)
+        kinds = ((arrays, slot) for slot, leaf in leaves.items() if (arrays := arrays_of(leaf)))
+        return next(kinds, None) or (self._source.arrays, None)
+
+    def _keep(self, versions: list[_Version]) -> None:
+        self._versions = versions
+        self._calls = tuple(call for version in versions for call in version.calls.values())
+
+    def _drop_stale(self) -> None:
+        checks = [(version, version.specialisation.is_current) for version in self._versions]
+        self._keep([version for version, is_current in checks if is_current is None or is_current()])
+
+    def _version_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Version:
+        self._drop_stale()
+        arrays, _ = self._arrays_for(args, kwargs)
+        for version in self._versions:
+            if Reader(version.specialisation, arrays).accepts(args, kwargs):
+                return version
+        version = _Version(self._specialise(args, kwargs))
+        if not Reader(version.specialisation, arrays).accepts(args, kwargs):
+            raise UnsupportedError(
+                "the arguments changed while the model was captured, or do not equal themselves"
+            )
+        self._keep([version, *self._versions])
+        return version
+
+    def _specialise(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
+        leaves: dict[int, Any] = {}
+        *optional, required = self._shapes.candidates(describe((args, kwargs), leaves))
+        for arguments in optional:
+            try:
+                return self._source.specialise(Request(args, kwargs, arguments, leaves, self._room))
+            except (UnsupportedError, TypeError, ValueError):
+                continue  # Nobody asked for these dimensions to be dynamic.
+        return self._source.specialise(Request(args, kwargs, required, leaves, self._room))
+
+    def _executable(self, version: _Version) -> Executable:
+        with _compiling:
+            if version.executable is None:
+                version.executable = targets.build(version.specialisation.graph, self._settings)
+            return version.executable
