@@ -55,7 +55,8 @@ class SkipNet(nn.Module):
         for index, block in enumerate(self.blocks):
             x = block(x, run)
             if index < self.gates:
-                h, c = self.gate_cell(block.gate_input(x.mean(dim=(2, 3))), (h, c))
+                summary = block.gate_input(x.mean(dim=(2, 3)))  # type: ignore[operator]
+                h, c = self.gate_cell(summary, (h, c))
                 run = bool(torch.sigmoid(self.gate_output(h) + offsets[index]) > 0.5)
         return self.classifier(x.mean(dim=(2, 3))), h, c
 

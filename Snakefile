@@ -1,0 +1,11 @@
+"""export → compile → measure → collect → plot. docs/artifact.md lists the targets."""
+
+from snakemake.utils import min_version
+
+min_version("9.0")
+
+
+include: "workflow/rules/common.smk"
+include: "workflow/rules/measure.smk"
+include: "workflow/rules/present.smk"
+include: "workflow/rules/targets.smk"

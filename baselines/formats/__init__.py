@@ -1,0 +1,1 @@
+"""The files that systems load. Each format has `export(module, example, traced, path)`."""

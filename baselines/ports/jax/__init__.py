@@ -1,0 +1,1 @@
+"""JAX versions of the models. `build(weights)` returns a function of the model's inputs."""

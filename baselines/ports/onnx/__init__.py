@@ -1,0 +1,1 @@
+"""Spellings that export to better ONNX. `respell(module)` returns an equivalent module."""

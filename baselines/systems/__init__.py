@@ -1,0 +1,1 @@
+"""One adapter per system. Each has `prepare(job)`, as `baselines.interface` describes."""

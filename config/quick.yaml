@@ -1,0 +1,8 @@
+# Every figure in under ten minutes: full-size models at batch 1, without the slowest models and peers.
+results: results/quick
+build: build/quick
+largest_batch: 1
+skip: [skipnet, torch_compile, openvino, run25, run75]
+seconds: 0.3
+time_limit: 15
+attempts: 1

@@ -1,0 +1,1 @@
+"""The steps that present records: collect, plot, tables and report."""

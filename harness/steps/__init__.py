@@ -1,0 +1,1 @@
+"""The steps that lead to a record: reference, export, compile and measure."""

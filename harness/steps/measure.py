@@ -1,0 +1,23 @@
+"""The measure step: one system on one model, in a process of its own, stored as a record."""
+
+import shutil
+from pathlib import Path
+
+from harness import machine
+from harness.files import read_record, write_record
+from harness.isolation import Spec, insist, isolated
+from harness.steps import reference, trial
+
+
+def run(spec: Spec, output: Path) -> None:
+    threads = machine.thread_count(spec["threads"])
+    earlier = [read_record(Path(path)) for path in spec["earlier"]]
+    failures = [outcome for outcome in earlier if outcome["status"] != "ok"]
+    if not spec["ours"]:
+        shutil.rmtree(spec["cache"], ignore_errors=True)
+    outcome = failures[0] if failures else isolated(trial.run, spec, threads)
+    insist(outcome, spec)
+    if outcome["status"] == "ok":
+        outcome["compile_seconds"] += sum(step["seconds"] for step in earlier)
+    facts = reference.read_facts(Path(spec["reference"]))
+    write_record(output, spec["case"] | outcome | facts | machine.describe(spec["device"], threads))

@@ -1,0 +1,1 @@
+configfile: config/quick.yaml
