@@ -30,9 +30,13 @@ def compile(
     """Compile a PyTorch module or function, or an ONNX model or its path.
 
     `args` and `kwargs` are example arguments, for which the program is built at once. Without them it is
-    built at the first call. `dynamic` names dimensions whose size may change without a new compilation.
+    built at the first call, unless an ONNX model fixes all its shapes. `dynamic` names dimensions whose size
+    may change without a new compilation.
     """
-    program = Program(_source(model), _settings(target, threads, arch, emulate, options), dynamic)
+    source = _source(model)
+    program = Program(source, _settings(target, threads, arch, emulate, options), dynamic)
+    if args is None and kwargs is None:
+        args = source.examples()
     if args is not None or kwargs is not None:
         program.prepare(*_positional(args), **(kwargs or {}))
     return program
@@ -47,7 +51,10 @@ def export(
     dynamic: Dynamic | None = None,
 ) -> None:
     """Capture `model` for the example arguments and save it, without building for any target."""
-    program = Program(_source(model), Settings(), dynamic)
+    source = _source(model)
+    program = Program(source, Settings(), dynamic)
+    if args is None and kwargs is None:
+        args = source.examples()
     program.specialise(*_positional(args), **(kwargs or {}))
     program.save(path)
 

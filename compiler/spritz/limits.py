@@ -5,6 +5,9 @@ import re
 MAX_NESTING = 32
 """Of branches and loops inside each other."""
 
+MAX_NODES = 500_000
+"""Of an ONNX model, once its functions are expanded."""
+
 MAX_RANK = 32
 
 MAX_ELEMENTS = 2**40

@@ -113,6 +113,8 @@ class Signature:
     """Whether it matters that tensors in different slots are different objects."""
     parameters: tuple[str, ...] = ()
     """The names by which positional arguments may also be passed."""
+    outputs: tuple[str, ...] = ()
+    """The names of the results, where the model gives them any."""
 
     def to_json(self) -> Any:
         return _encode(self)

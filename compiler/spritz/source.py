@@ -60,6 +60,10 @@ class Source(ABC):
         """The kind of the results when no argument is an array."""
         return NUMPY
 
+    def examples(self) -> tuple[Any, ...] | None:
+        """Arguments to build for at once, if the model itself says what it takes."""
+        return None
+
     @abstractmethod
     def specialise(self, request: Request) -> Specialisation:
         """Raises TypeError or ValueError for arguments that the model does not take."""

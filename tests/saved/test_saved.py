@@ -93,9 +93,7 @@ def test_a_failed_write_keeps_the_old_file(path, monkeypatch):
 
 
 def test_reading_needs_no_framework(path):
-    script = (
-        "import sys, spritz.saved as s; s.read(sys.argv[1]); assert not {'torch', 'onnx'} & {*sys.modules}"
-    )
+    script = "import sys, spritz.saved as s; s.read(sys.argv[1]); assert not {'torch', 'onnx'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", script, path], check=True)
 
 

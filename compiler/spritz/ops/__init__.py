@@ -26,6 +26,7 @@ from spritz.ops.reductions import (
     standardize,
     variance,
 )
+from spritz.ops.sampling import Filter, cubic_filter, linear_filter, resample
 from spritz.ops.size import (
     Dim,
     Shape,
@@ -88,17 +89,18 @@ from spritz.ops.views import (
 from spritz.ops.windows import Window, average_pool, conv, conv_transpose, max_pool, max_pool_positions, pool
 
 __all__ = [
-    "CellWeights", "Dim", "Shape", "ShapeError", "Size", "Tensor", "Window", "apply", "arange", "arg_extreme",
-    "argmax", "argmin", "average_pool", "batch_norm", "branch", "broadcast_index", "broadcast_shape",
-    "capacities", "capacity", "cast", "check_each", "checked_position", "clamp", "compress", "compute",
-    "concat", "constant", "conv", "conv_transpose", "cumulative", "dimension", "einsum", "elementwise",
-    "empty", "expand", "extent", "fitted", "flat_position", "flip", "fold", "formulas", "full", "group_norm",
-    "gru_cell", "index", "index_at", "index_put", "inside", "inverse_deviation", "layer_norm", "linear",
-    "log_softmax", "log_sum_exp", "loop", "lstm_cell", "matmul", "max_pool", "max_pool_positions", "mean",
-    "move_axis", "narrow", "nonzero", "normal_axes", "normal_axis", "pad", "per_channel", "permute", "pick",
-    "place", "pool", "product", "put", "put_along", "recur", "reduce", "reflect", "replaced", "require",
-    "reserve", "reshape", "rms_norm", "rnn_cell", "same", "scalar", "scale_and_shift", "slice_axis",
-    "slice_range", "softmax", "sort", "split", "squeeze", "stack", "standardize", "static", "take",
-    "take_along", "tile", "top_k", "transpose", "triangle", "true_positions", "unsqueeze", "update",
-    "variance", "where", "widen", "with_room", "within", "working_dtype", "wrap",
+    "CellWeights", "Dim", "Filter", "Shape", "ShapeError", "Size", "Tensor", "Window", "apply", "arange",
+    "arg_extreme", "argmax", "argmin", "average_pool", "batch_norm", "branch", "broadcast_index",
+    "broadcast_shape", "capacities", "capacity", "cast", "check_each", "checked_position", "clamp",
+    "compress", "compute", "concat", "constant", "conv", "conv_transpose", "cubic_filter", "cumulative",
+    "dimension", "einsum", "elementwise", "empty", "expand", "extent", "fitted", "flat_position", "flip",
+    "fold", "formulas", "full", "group_norm", "gru_cell", "index", "index_at", "index_put", "inside",
+    "inverse_deviation", "layer_norm", "linear", "linear_filter", "log_softmax", "log_sum_exp", "loop",
+    "lstm_cell", "matmul", "max_pool", "max_pool_positions", "mean", "move_axis", "narrow", "nonzero",
+    "normal_axes", "normal_axis", "pad", "per_channel", "permute", "pick", "place", "pool", "product", "put",
+    "put_along", "recur", "reduce", "reflect", "replaced", "require", "resample", "reserve", "reshape",
+    "rms_norm", "rnn_cell", "same", "scalar", "scale_and_shift", "slice_axis", "slice_range", "softmax",
+    "sort", "split", "squeeze", "stack", "standardize", "static", "take", "take_along", "tile", "top_k",
+    "transpose", "triangle", "true_positions", "unsqueeze", "update", "variance", "where", "widen",
+    "with_room", "within", "working_dtype", "wrap",
 ]  # fmt: skip

@@ -29,9 +29,7 @@ _Layout = tuple[Dim | _Slot, ...]
 def _pack(x: Tensor, layout: _Layout) -> list[Value]:
     """`x` in the capacities of `layout`, then the length of each slot."""
     shape = [
-        Size(extent(fitted(x.builder, extent(dim), entry.room)), entry.room)
-        if isinstance(entry, _Slot)
-        else entry
+        Size(extent(fitted(x.builder, extent(dim), entry.room)), entry.room) if isinstance(entry, _Slot) else entry
         for dim, entry in zip(x.shape, layout, strict=True)
     ]
     lengths = (dim for dim, entry in zip(shape, layout, strict=True) if isinstance(entry, _Slot))
@@ -130,9 +128,7 @@ def loop(
     while True:
         with builder.inside(Region([ir.loop_index(count)])) as region:
             index = ir.load(region.params[0])
-            carried = [
-                _receive(builder, x, layout, region.params) for x, layout in zip(inits, layouts, strict=True)
-            ]
+            carried = [_receive(builder, x, layout, region.params) for x, layout in zip(inits, layouts, strict=True)]
             again, yields, outputs = body(index, carried)
         _require_alike(inits, yields, "a loop's first and next values")
         wider = [

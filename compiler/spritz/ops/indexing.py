@@ -55,9 +55,7 @@ def put(base: Tensor, axis: int, position: Operand, part: Tensor) -> Tensor:
     axis = base.axis(axis)
     at = checked_position(base.builder, position, base.shape[axis])
     part = expand(part, replaced(base.shape, axis))
-    return update(
-        base, part.value.shape, lambda *index: ((*index[:axis], at, *index[axis:]), part.at(*index))
-    )
+    return update(base, part.value.shape, lambda *index: ((*index[:axis], at, *index[axis:]), part.at(*index)))
 
 
 def _advanced(
@@ -77,9 +75,7 @@ def _advanced(
         shared = index[start : start + len(common)]
         others = iter([*index[:start], *index[start + len(common) :]])
         return [
-            positions[axis](*broadcast_index(shared, common, given[axis].shape))
-            if axis in given
-            else next(others)
+            positions[axis](*broadcast_index(shared, common, given[axis].shape)) if axis in given else next(others)
             for axis in range(x.rank)
         ]
 
@@ -128,9 +124,7 @@ def index_put(
     return _scatter(base, shape, locate, expand(values, shape), combiner)
 
 
-def _along(
-    x: Tensor, indices: Tensor, axis: int, negative: bool
-) -> Callable[[Sequence[Expr]], Sequence[Expr]]:
+def _along(x: Tensor, indices: Tensor, axis: int, negative: bool) -> Callable[[Sequence[Expr]], Sequence[Expr]]:
     message = f"indices {indices} do not fit {x}"
     if indices.rank != x.rank:
         raise ShapeError(message)

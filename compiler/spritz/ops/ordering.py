@@ -41,9 +41,7 @@ def cumulative(combiner: str, x: Tensor, axis: int, exclusive: bool = False, rev
 
     def double_reach(step: Value, carried: Value) -> list[Value]:
         totals, reach = wrap(builder, carried, x.shape), ir.apply("shl", 1, ir.load(step))
-        doubled = compute(
-            builder, x.shape, lambda *i: ir.apply(combiner, earlier(totals, i, reach), totals.at(*i))
-        )
+        doubled = compute(builder, x.shape, lambda *i: ir.apply(combiner, earlier(totals, i, reach), totals.at(*i)))
         return [doubled.value]
 
     start = compute(builder, x.shape, lambda *index: earlier(x, index, int(exclusive)))
@@ -148,9 +146,7 @@ def top_k(x: Tensor, count: Dim, axis: int = -1, largest: bool = True) -> tuple[
             return ir.select(remains & key.eq(best.at(*index)), k, fallback)
 
         best = compute(builder, one, lambda *index: fold(combiner, [dim], lambda k: number(index, k)))
-        found = compute(
-            builder, one, lambda *index: fold("min", [dim], lambda k: preference(index, k)) % room
-        )
+        found = compute(builder, one, lambda *index: fold("min", [dim], lambda k: preference(index, k)) % room)
         return [place(chosen, found, axis, turn).value]
 
     blank = full(builder, shape, 0, INT64)

@@ -113,9 +113,7 @@ def recur(
     record = empty(builder, [x.shape[0], *states[0].shape], states[0].dtype)
     if lengths is not None:
         lengths = unsqueeze(cast(lengths, INT64), 1)
-        check_each(
-            lengths, lambda n: (n >= 0) & (n <= steps), "ValueError", "a sequence length is out of range"
-        )
+        check_each(lengths, lambda n: (n >= 0) & (n <= steps), "ValueError", "a sequence length is out of range")
 
     def body(counter: Value, outputs: Value, *carried: Value) -> list[Value]:
         time = steps - 1 - ir.load(counter) if reverse else ir.load(counter)
@@ -126,9 +124,7 @@ def recur(
             active = scalar(builder, time) < lengths
             output = where(active, output, 0)
             new = [where(active, after, before) for after, before in zip(new, old, strict=True)]
-        written = update(
-            wrap(builder, outputs), output.value.shape, lambda *index: ((time, *index), output.at(*index))
-        )
+        written = update(wrap(builder, outputs), output.value.shape, lambda *index: ((time, *index), output.at(*index)))
         kept = (with_room(after, state.shape) for after, state in zip(new, states, strict=True))
         return [written.value, *(state.value for state in kept)]
 

@@ -11,7 +11,7 @@ from spritz.ir import BOOL, INT32, INT64, Expr
 from spritz.ir.value import is_float
 from spritz.ops import formulas
 from spritz.ops.pointwise import apply, cast, widen
-from spritz.ops.size import ShapeError, capacity, extent, product, require
+from spritz.ops.size import ShapeError, capacity, extent, product, require, static
 from spritz.ops.tensor import Tensor, compute, elementwise, fold, normal_axes, replaced, working_dtype
 from spritz.ops.views import reshape, squeeze
 
@@ -97,8 +97,11 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The peak's own term is left to log1p, so that a log-probability near zero keeps its digits."""
     shifted = _below_peak(x, [axis])
-    return cast(shifted - apply("log", reduce("add", apply("exp", shifted), [axis], True)), x.dtype)
+    lesser = elementwise(lambda value: ir.select(value.eq(0), 0, ir.apply("exp", value)), shifted)
+    ties = reduce("add", elementwise(lambda value: value.eq(0), shifted, dtype=shifted.dtype), [axis], True)
+    return cast(shifted - apply("log1p", reduce("add", lesser, [axis], True) + (ties - 1)), x.dtype)
 
 
 def log_sum_exp(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
@@ -135,9 +138,7 @@ def layer_norm(x: Tensor, axes: Axes, scale: Tensor | None, shift: Tensor | None
 
 def rms_norm(x: Tensor, axes: Axes, scale: Tensor | None, epsilon: float) -> Tensor:
     wide = widen(x)
-    return scale_and_shift(
-        wide * inverse_deviation(mean(wide * wide, axes, True), epsilon), scale, None, x.dtype
-    )
+    return scale_and_shift(wide * inverse_deviation(mean(wide * wide, axes, True), epsilon), scale, None, x.dtype)
 
 
 def per_channel(x: Tensor) -> Callable[[Tensor], Tensor]:
@@ -162,7 +163,7 @@ def batch_norm(
 
 
 def group_norm(x: Tensor, groups: int, scale: Tensor | None, shift: Tensor | None, epsilon: float) -> Tensor:
-    channels = capacity(x.shape[x.axis(1)])
+    channels = static(x.shape[x.axis(1)], "the number of channels")
     if groups < 1 or channels % groups:
         raise ShapeError(f"{x} cannot be split into {groups} groups of channels")
     grouped = reshape(x, replaced(x.shape, 1, groups, channels // groups))

@@ -18,9 +18,7 @@ class ShapeError(SpritzError, ValueError):
     """Operands whose shapes, axes or types cannot go together."""
 
 
-def _arithmetic(
-    function: Callable[[Expr, Expr], Expr], reflected: bool = False
-) -> Callable[[Size, Dim], Dim]:
+def _arithmetic(function: Callable[[Expr, Expr], Expr], reflected: bool = False) -> Callable[[Size, Dim], Dim]:
     def method(self: Size, other: Dim) -> Dim:
         left, right = (extent(other), self.expr) if reflected else (self.expr, extent(other))
         result = function(left, right)

@@ -171,9 +171,7 @@ def update(
             return index, value
         return (ir.select(within(point, dims), index[0], -1), *index[1:]), value
 
-    return wrap(
-        base.builder, base.builder.update(base.value, capacities(dims), guarded, combiner), base.shape
-    )
+    return wrap(base.builder, base.builder.update(base.value, capacities(dims), guarded, combiner), base.shape)
 
 
 def broadcast_shape(builder: Builder, *shapes: Sequence[Dim]) -> Shape:
@@ -209,9 +207,7 @@ def broadcast_index(index: Sequence[Expr], shape: Sequence[Dim], own: Sequence[D
     ]
 
 
-def elementwise(
-    function: Callable[..., Expr], *operands: Tensor | float, dtype: np.dtype | None = None
-) -> Tensor:
+def elementwise(function: Callable[..., Expr], *operands: Tensor | float, dtype: np.dtype | None = None) -> Tensor:
     """`function` of the broadcast operands' elements.
 
     Nothing is promoted. Python numbers take the type of the first tensor that is not boolean. Half-precision

@@ -81,9 +81,7 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     # Runs of dimensions with equal products are reshaped apart, which keeps run-time sizes out of indices.
     cuts = [(0, 0)]
     for end in range(1, x.rank):
-        matches = (
-            n for n in range(cuts[-1][1], len(new) + 1) if _factors(new[:n]) == _factors(x.shape[:end])
-        )
+        matches = (n for n in range(cuts[-1][1], len(new) + 1) if _factors(new[:n]) == _factors(x.shape[:end]))
         if (match := next(matches, None)) is not None:
             cuts.append((end, match))
     cuts.append((x.rank, len(new)))
@@ -171,6 +169,10 @@ def slice_range(dim: Dim, start: Operand | None, stop: Operand | None, step: int
     length = ((last - first if step > 0 else first - last) + stride - 1) // stride
     if length is size:
         return first, dim
+    if start is not None and stop is not None and step > 0:
+        # x[p : p + n] has at most n elements, wherever p is.
+        least, most = (ir.as_expr(stop) - start).bounds
+        room = min(room, most) if least >= 0 else room
     return first, dimension(ir.apply("min", length, (room + stride - 1) // stride))
 
 
@@ -210,9 +212,7 @@ def place(base: Tensor, part: Tensor, axis: int, start: Operand, step: Operand =
     if not isinstance(part.shape[axis], Size):
         # What lies beyond the other run-time sizes may hold anything, so it needs no guard.
         part = wrap(part.builder, part.value)
-    return update(
-        base, part.shape, lambda *index: (replaced(index, axis, start + index[axis] * step), part.at(*index))
-    )
+    return update(base, part.shape, lambda *index: (replaced(index, axis, start + index[axis] * step), part.at(*index)))
 
 
 def with_room(x: Tensor, shape: Sequence[Dim]) -> Tensor:
@@ -227,9 +227,7 @@ def with_room(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 def reserve(x: Tensor, axis: int, room: int) -> Tensor:
     """`x` with capacity `room` along `axis`, so that `concat` appends to it in place."""
     axis = x.axis(axis)
-    return with_room(
-        x, replaced(x.shape, axis, fitted(x.builder, extent(x.shape[axis]), room, growable=True))
-    )
+    return with_room(x, replaced(x.shape, axis, fitted(x.builder, extent(x.shape[axis]), room, growable=True)))
 
 
 _LONGEST_CHAIN = 16  # Every element of a chain of selects pays for all parts.
@@ -260,10 +258,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _chain(parts: Sequence[Tensor], starts: Sequence[Expr], axis: int, index: Sequence[Expr]) -> Expr:
-    elements = [
-        part.at(*replaced(index, axis, index[axis] - start))
-        for part, start in zip(parts, starts, strict=True)
-    ]
+    elements = [part.at(*replaced(index, axis, index[axis] - start)) for part, start in zip(parts, starts, strict=True)]
     result = elements[-1]
     for element, end in zip(elements[-2::-1], starts[:0:-1], strict=True):
         result = ir.select(index[axis] < end, element, result)
@@ -292,9 +287,7 @@ _BORDERS = {
 }
 
 
-def pad(
-    x: Tensor, widths: Sequence[tuple[Operand, Operand]], mode: str = "constant", fill: Expr | float = 0
-) -> Tensor:
+def pad(x: Tensor, widths: Sequence[tuple[Operand, Operand]], mode: str = "constant", fill: Expr | float = 0) -> Tensor:
     """`widths` are (before, after) for each axis; negative ones cut. Modes: constant, edge, reflect, wrap."""
     if mode not in _BORDERS:
         raise UnsupportedError(f"padding mode {mode!r}")

@@ -69,12 +69,7 @@ def _sources(windows: Sequence[Window], position: Sequence[Expr], taps: Sequence
 
 def _check_kernel(x: Tensor, weight: Tensor, windows: Sequence[Window], groups: int) -> None:
     fits = x.rank == weight.rank == len(windows) + 2 and weight.shape[2:] == tuple(w.size for w in windows)
-    if (
-        not fits
-        or x.dtype != weight.dtype
-        or groups < 1
-        or static(weight.shape[0], "a kernel's shape") % groups
-    ):
+    if not fits or x.dtype != weight.dtype or groups < 1 or static(weight.shape[0], "a kernel's shape") % groups:
         raise ShapeError(f"cannot convolve {x} with {weight} in {groups} groups")
 
 
@@ -82,9 +77,7 @@ def _biased(total: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     return cast(total if bias is None else total + per_channel(total)(cast(bias, total.dtype)), x.dtype)
 
 
-def conv(
-    x: Tensor, weight: Tensor, bias: Tensor | None, windows: Sequence[Window], groups: int = 1
-) -> Tensor:
+def conv(x: Tensor, weight: Tensor, bias: Tensor | None, windows: Sequence[Window], groups: int = 1) -> Tensor:
     """`weight` is ``[outputs, channels / groups, *kernel]``."""
     _check_kernel(x, weight, windows, groups)
     outputs, depth = weight.value.shape[:2]
@@ -133,9 +126,7 @@ def conv_transpose(
             value = ir.select(meets & within(sources, x.shape[2:]), x.read(n, channel, *sources), 0)
             return value * weight.read(channel, output % max(width, 1), *taps)
 
-        return fold(
-            "add", [depth, *(-(-w.size // step) for w, step in zip(windows, steps, strict=True))], term
-        )
+        return fold("add", [depth, *(-(-w.size // step) for w, step in zip(windows, steps, strict=True))], term)
 
     return _biased(compute(x.builder, [x.shape[0], width * groups, *space], element), bias, x)
 
@@ -184,9 +175,7 @@ def average_pool(
 
     def element(*index: Expr) -> Expr:
         counts = (
-            w.taps_within(p, -w.before, extent(dim) + w.after)
-            if count_padding
-            else w.taps_within(p, 0, extent(dim))
+            w.taps_within(p, -w.before, extent(dim) + w.after) if count_padding else w.taps_within(p, 0, extent(dim))
             for w, p, dim in zip(windows, index[lead:], x.shape[lead:], strict=True)
         )
         count = ir.as_expr(divisor or math.prod(counts))

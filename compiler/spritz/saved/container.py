@@ -34,13 +34,9 @@ def write(path: str | os.PathLike[str], graph: Graph, signature: Mapping[str, An
     verify(graph)
     description, arrays = encode(graph)
     # As plain integers, because safetensors does not know every dtype. It aligns them by their width.
-    weights = {
-        str(n): np.ascontiguousarray(a).reshape(-1).view(f"u{a.itemsize}") for n, a in enumerate(arrays)
-    }
+    weights = {str(n): np.ascontiguousarray(a).reshape(-1).view(f"u{a.itemsize}") for n, a in enumerate(arrays)}
     sums = [zlib.crc32(weight.data) for weight in weights.values()]
-    program = json.dumps(
-        {"graph": description, "signature": signature, "checksums": sums}, separators=(",", ":")
-    )
+    program = json.dumps({"graph": description, "signature": signature, "checksums": sums}, separators=(",", ":"))
     metadata = {
         "format": "spritz",
         "version": str(VERSION),

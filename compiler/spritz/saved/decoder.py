@@ -69,14 +69,10 @@ class _Decoder:
             type = Type(DTYPES[entry["dtype"]], _extents(entry["shape"], 0, MAX_ELEMENTS))
             name = label(entry["name"])
             is_weight = "weight" in entry
-            self.values.append(
-                _constant(type, unused.pop(entry["weight"]), name) if is_weight else Value(type, name)
-            )
+            self.values.append(_constant(type, unused.pop(entry["weight"]), name) if is_weight else Value(type, name))
         _integer(sum(value.type.nbytes for value in self.values), 0, _MAX_POINTS)
         self.defined: set[int] = set()
-        self.functions = [
-            Function(re.sub(r"\W", "_", label(f["name"]), flags=re.A)) for f in description["functions"]
-        ]
+        self.functions = [Function(re.sub(r"\W", "_", label(f["name"]), flags=re.A)) for f in description["functions"]]
 
     def use(self, number: Any) -> Value:
         value = _item(self.values, number)
@@ -151,9 +147,7 @@ class _Decoder:
     def node(self, fields: list[Any], args: list[Expr], points: int) -> Expr:
         match fields, args:
             case ["const", int() | float() as number, str(dtype)], []:
-                return (
-                    ir.as_expr(number, DTYPES[dtype]) if dtype != "int64" else Const(_integer(number), INT64)
-                )
+                return ir.as_expr(number, DTYPES[dtype]) if dtype != "int64" else Const(_integer(number), INT64)
             case ["var", str(name), extent], [] if re.fullmatch(r"[ir][0-9]{1,2}", name):
                 return Var(name, _integer(extent, 2, MAX_ELEMENTS))
             case ["load", source], _:

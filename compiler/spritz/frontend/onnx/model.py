@@ -1,0 +1,105 @@
+"""Loading an ONNX model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from spritz import ir
+from spritz.frontend.onnx.protos import ModelError, array_of, dtype_of, opsets_of
+from spritz.frontend.onnx.support import function_key, survey
+from spritz.limits import label
+
+
+@dataclass(frozen=True)
+class Port:
+    """A declared input. A dimension that is not fixed is its name, or "?"; an unknown rank is None."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int | str, ...] | None
+    optional: bool = False
+    """Whether an initialiser stands in when it is not given."""
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{'...' if self.shape is None else ','.join(map(str, self.shape))}]"
+
+    def check(self, dtype: np.dtype, shape: Sequence[int]) -> None:
+        found = f"input '{label(self.name)}' must be {self}, not {dtype.name}[{','.join(map(str, shape))}]"
+        if dtype != self.dtype:
+            raise TypeError(found)
+        if self.shape is not None and (
+            len(shape) != len(self.shape)
+            or any(isinstance(dim, int) and dim != size for dim, size in zip(self.shape, shape, strict=True))
+        ):
+            raise ValueError(found)
+
+
+def declared_shape(info: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
+    if not info.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else label(dim.dim_param) or "?"
+        for dim in info.type.tensor_type.shape.dim
+    )
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    try:
+        proto = onnx.load_model(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        raise ModelError(f"{path} is not an ONNX model, or is cut short or nested too deeply") from None
+    try:
+        onnx.load_external_data_for_model(proto, str(path.resolve().parent))
+    except (
+        onnx.checker.ValidationError,
+        OSError,
+        ValueError,
+        RuntimeError,
+        TypeError,
+        OverflowError,
+    ) as error:
+        raise ModelError(f"cannot read the external data of {path}: {error}") from None
+    return proto
+
+
+class Model:
+    """A model in which every operator is known to be supported."""
+
+    def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
+        if isinstance(source, onnx.ModelProto):
+            self.proto, what = onnx.ModelProto(), "the message"
+            self.proto.CopyFrom(source)  # It is converted lazily, and the caller may change theirs.
+        else:
+            self.proto, what = _load(Path(source)), str(source)
+        if not self.proto.graph.output or not self.proto.opset_import:
+            raise ModelError(f"{what} is not a whole ONNX model: it lacks outputs or an opset")
+        survey(self.proto)
+        graph = self.proto.graph
+        self.opsets = opsets_of(self.proto.opset_import)
+        self.functions = {function_key(function): function for function in self.proto.functions}
+        initialised = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+        self.inputs = {
+            info.name: Port(
+                info.name,
+                dtype_of(info.type.tensor_type.elem_type),
+                declared_shape(info),
+                info.name in initialised,
+            )
+            for info in graph.input
+        }
+        self.required = [port.name for port in self.inputs.values() if not port.optional]
+        self.outputs = [info.name for info in graph.output]
+        self._constants: dict[int, tuple[object, ir.Value]] = {}
+
+    def constant(self, tensor: onnx.TensorProto | onnx.SparseTensorProto, name: str) -> ir.Value:
+        """One of the model's tensors, which all specialisations share."""
+        if id(tensor) not in self._constants:  # Keeping the message keeps its identity.
+            self._constants[id(tensor)] = (tensor, ir.constant(array_of(tensor), name=label(name)))
+        return self._constants[id(tensor)][1]

@@ -1,0 +1,20 @@
+"""The handlers. An operator without one is expanded by ONNX's own definition of it."""
+
+from spritz.frontend.onnx.operators import (
+    control,
+    images,
+    indexing,
+    layers,
+    pointwise,
+    quantized,
+    recurrent,
+    reductions,
+    selection,
+    shapes,
+    spectral,
+)
+
+__all__ = [
+    "control", "images", "indexing", "layers", "pointwise", "quantized", "recurrent", "reductions",
+    "selection", "shapes", "spectral",
+]  # fmt: skip

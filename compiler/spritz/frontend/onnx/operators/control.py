@@ -1,0 +1,117 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from onnx import GraphProto
+
+from spritz import ir, ops
+from spritz.errors import UnsupportedError
+from spritz.frontend.onnx.node import Node, handles
+from spritz.ir import BOOL, INT64, Const, Expr
+from spritz.ops import ShapeError, Tensor
+
+_Trip = tuple[Expr, Sequence[Tensor], Sequence[Tensor]]
+
+
+def _flag(node: Node, x: Tensor) -> Expr:
+    if x.dtype != BOOL:
+        raise ShapeError(f"a condition must be bool, not {x}")
+    return _folded(node, x, node.single(x, "a condition"))
+
+
+def _folded(node: Node, x: Tensor, element: Expr) -> Expr:
+    """The one `element` of `x`, as a constant if it is known."""
+    array = node.builder.known(x.value) if x.is_static else None
+    return element if array is None else Const(array.item(), x.dtype)
+
+
+@handles("If")
+def branch(node: Node, condition: Tensor) -> Sequence[Tensor]:
+    flag = _flag(node, condition)
+    then, otherwise = node["then_branch"], node["else_branch"]
+    if isinstance(flag, Const):
+        return node.run(then if flag.value else otherwise, [])
+    node.context.fallbacks.append(condition.value)
+    errors: list[ShapeError] = []
+
+    def arm(graph: GraphProto) -> list[Tensor] | None:
+        """A branch that cannot take these shapes is only an error for the calls that enter it."""
+        try:
+            return node.run(graph, [])
+        except ShapeError as error:
+            errors.append(error)
+            node.builder.region.ops.clear()
+            node.builder.check(ir.FALSE, "ValueError", f"{node.builder.origin}: {error}")
+            return None
+
+    results = ops.branch(node.builder, flag, functools.partial(arm, then), functools.partial(arm, otherwise))
+    if results is None:
+        raise errors[0]
+    return results
+
+
+@handles("Loop")
+def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = None, *inits: Tensor) -> list[Tensor]:
+    body, builder = node["body"], node.builder
+    trips = ir.as_expr(ir.UNBOUNDED)
+    if limit is not None:
+        trips = ir.apply("min", _folded(node, limit, node.single(limit, "a trip count")), trips)
+    # With a trip count and no condition, ONNX says that the body's own condition is ignored.
+    counted = limit is not None and condition is None
+    index_shape, flag_shape = ([1] * len(info.type.tensor_type.shape.dim) for info in body.input[:2])
+
+    def trip(index: Expr, carried: list[Tensor]) -> _Trip:
+        arguments = [ops.full(builder, index_shape, index, INT64), ops.full(builder, flag_shape, True, BOOL)]
+        again, *results = node.run(body, [*arguments, *carried])
+        return ir.TRUE if counted else _flag(node, again), results[: len(inits)], results[len(inits) :]
+
+    proceed = ir.TRUE if condition is None else _flag(node, condition)
+    finals, stacks = ops.loop(builder, trips, proceed, inits, trip, node.context.room)
+    return [*finals, *stacks]
+
+
+def _scan(node: Node, states: Sequence[Tensor], sequences: Sequence[Tensor]) -> list[Tensor]:
+    def setting(name: str, count: int) -> list[int]:
+        return node.get(name) or [0] * count
+
+    axes = [x.axis(axis) for x, axis in zip(sequences, setting("scan_input_axes", len(sequences)), strict=True)]
+    backward = setting("scan_input_directions" if node.version > 8 else "directions", len(sequences))
+    steps = ops.same(node.builder, (x.shape[axis] for x, axis in zip(sequences, axes, strict=True)), "scanned inputs")
+
+    def trip(index: Expr, carried: list[Tensor]) -> _Trip:
+        items = [
+            ops.squeeze(ops.narrow(x, axis, ops.extent(steps) - 1 - index if reverse else index, 1), axis)
+            for x, axis, reverse in zip(sequences, axes, backward, strict=True)
+        ]
+        results = node.run(node["body"], [*carried, *items])
+        return ir.TRUE, results[: len(states)], results[len(states) :]
+
+    room = max(node.context.room, ops.capacity(steps))
+    finals, stacks = ops.loop(node.builder, ops.extent(steps), ir.TRUE, states, trip, room)
+    placements = (setting(f"scan_output_{name}", len(stacks)) for name in ("axes", "directions"))
+    for stack, axis, reverse in zip(stacks, *placements, strict=True):
+        finals.append(ops.move_axis(ops.flip(stack, 0) if reverse else stack, 0, axis))
+    return finals
+
+
+@handles("Scan")
+def scan(node: Node, *inputs: Tensor) -> list[Tensor]:
+    count = node["num_scan_inputs"]
+    if not 0 < count <= len(inputs):
+        raise ShapeError(f"it cannot scan {count} of its {len(inputs)} inputs")
+    if node.version > 8:
+        return _scan(node, inputs[:-count], inputs[-count:])
+
+    # In opset 8 every input has a batch axis in front.
+    if inputs[0] is not None:
+        raise UnsupportedError("sequence lengths; export with opset 9 or later")
+    batch = ops.same(node.builder, (x.shape[0] for x in inputs[1:]), "the batches")
+
+    def row(index: Expr, _: list[Tensor]) -> _Trip:
+        rows = [ops.pick(x, 0, index) for x in inputs[1:]]
+        return ir.TRUE, [], _scan(node, rows[:-count], rows[-count:])
+
+    return ops.loop(node.builder, ops.extent(batch), ir.TRUE, [], row, node.context.room)[1]
