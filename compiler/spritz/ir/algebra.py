@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from spritz.ir.value import BOOL, FLOAT32, FLOAT64, HALVES, INT64, Bounds, Value
 
 Operand = Expr | float
 """Python numbers take the dtype of the expression beside them."""
+
+_Node = TypeVar("_Node", bound=Expr)
 
 TRUE: Expr = Const(True, BOOL)
 FALSE: Expr = Const(False, BOOL)
@@ -64,13 +67,17 @@ def load(source: Value, index: Iterable[Operand] = ()) -> Expr:
 
 
 def in_range(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
-    return all_of(
-        (coordinate >= 0) & (coordinate < size) for coordinate, size in zip(index, shape, strict=True)
-    )
+    return all_of((coordinate >= 0) & (coordinate < size) for coordinate, size in zip(index, shape, strict=True))
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
     return functools.reduce(lambda left, right: left & right, conditions, TRUE)
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The conditions of which `condition` is `all_of`."""
+    nodes = walk([condition], lambda node: is_apply(node, "and"))
+    return [node for node in nodes if not is_apply(node, "and") and node is not TRUE]
 
 
 def reduce(combiner: str, extents: Sequence[int], element: Callable[..., Expr]) -> Expr:
@@ -126,11 +133,7 @@ def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
         return yes
     if yes.dtype == BOOL:
         return (condition & yes) | (~condition & no)
-    if (
-        isinstance(yes, Load)
-        and no is Const(0, no.dtype)
-        and condition is in_range(yes.args, yes.source.shape)
-    ):
+    if isinstance(yes, Load) and no is Const(0, no.dtype) and condition is in_range(yes.args, yes.source.shape):
         return yes
     bounds = (min(yes.bounds[0], no.bounds[0]), max(yes.bounds[1], no.bounds[1]))
     return Apply("select", (condition, yes, no), yes.dtype, bounds)
@@ -243,11 +246,12 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
             return cast(args[0], node.dtype)
         case Apply(operator="select"):
             return select(*args)
-    assert isinstance(node, Apply)
-    return apply(node.operator, *args)
+        case Apply():
+            return apply(node.operator, *args)
+    return node.with_args(args)
 
 
-def substitute(roots: Sequence[Expr], mapping: Mapping[Expr, Expr] | Mapping[Var, Expr]) -> list[Expr]:
+def substitute(roots: Sequence[Expr], mapping: Mapping[_Node, Expr]) -> list[Expr]:
     """Replace the nodes that `mapping` names, all at once."""
     new: dict[Expr, Expr] = dict(mapping.items())
     for node in walk(roots, lambda node: node not in new):
@@ -256,9 +260,7 @@ def substitute(roots: Sequence[Expr], mapping: Mapping[Expr, Expr] | Mapping[Var
     return [new[root] for root in roots]
 
 
-def rewrite_loads(
-    roots: Sequence[Expr], rule: Callable[[Value, tuple[Expr, ...]], Expr | None]
-) -> list[Expr]:
+def rewrite_loads(roots: Sequence[Expr], rule: Callable[[Value, tuple[Expr, ...]], Expr | None]) -> list[Expr]:
     """Replace each load by ``rule(source, index)``, unless that is None. Indices are rewritten first."""
     new: dict[Expr, Expr] = {}
     for node in walk(roots):

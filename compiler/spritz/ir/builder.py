@@ -66,9 +66,7 @@ class Builder:
             return constant(np.full(type.shape, value.value, type.dtype))
         if isinstance(value, Load) and value.source.type == type and value.args == index:
             return value.source
-        return self.emit(Compute([Value(type, bounds=value.bounds)], axes, [Store(0, index, value)], [None]))[
-            0
-        ]
+        return self.emit(Compute([Value(type, bounds=value.bounds)], axes, [Store(0, index, value)], [None]))[0]
 
     def scalar(self, value: Expr) -> Value:
         return self.compute((), lambda: value)
@@ -113,9 +111,7 @@ class Builder:
         region = self.region_of([loop_index(trips), *(Value(init.type) for init in inits)], body)
         return self.emit(Loop([Value(init.type) for init in inits], trips, proceed, list(inits), region))
 
-    def repeat(
-        self, trips: Value | int, inits: Sequence[Value], body: Callable[..., Sequence[Value]]
-    ) -> list[Value]:
+    def repeat(self, trips: Value | int, inits: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
         """A counted loop: ``body(index, *carried)`` returns the next carried values."""
         count = trips if isinstance(trips, Value) else constant(trips, INT64)
         return self.loop(count, constant(True), inits, lambda *params: [constant(True), *body(*params)])

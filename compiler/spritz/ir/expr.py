@@ -43,9 +43,7 @@ class Expr:
     order: tuple[int, int]  # Sorts terms alike in every process, so that generated code is cached.
 
     @classmethod
-    def _intern(
-        cls, label: str, dtype: np.dtype, args: tuple[Expr, ...], bounds: Bounds | None, **fields: Any
-    ) -> Self:
+    def _intern(cls, label: str, dtype: np.dtype, args: tuple[Expr, ...], bounds: Bounds | None, **fields: Any) -> Self:
         key = (cls, label, dtype, args, fields.get("source"))
         node = _interned.get(key)
         if node is None:
@@ -65,6 +63,10 @@ class Expr:
 
     def _complete(self) -> None:
         """Correct what a new node inherited from its operands."""
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        """How `algebra.rebuild` remakes a kind of node that a later stage defines."""
+        raise NotImplementedError
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -191,8 +193,9 @@ def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> 
                 stack.extend((arg, False) for arg in reversed(node.args))
 
 
-def loads(roots: Iterable[Expr]) -> list[Load]:
-    return [node for node in walk(roots) if isinstance(node, Load)]
+def loads(roots: Iterable[Expr], outside_reductions: bool = False) -> list[Load]:
+    nodes = walk(roots, (lambda node: not isinstance(node, Reduce)) if outside_reductions else None)
+    return [node for node in nodes if isinstance(node, Load)]
 
 
 def reductions(roots: Iterable[Expr]) -> list[Reduce]:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from spritz.ir.algebra import load, rewrite_loads
-from spritz.ir.expr import Expr, Var, loads
+from spritz.ir.expr import Expr, Load, Var, loads
 from spritz.ir.value import Value
 
 Renaming = Mapping[Value, Value]
@@ -64,8 +65,14 @@ class Op:
         captured = (value for region in self.regions for value in region.captures())
         return list(dict.fromkeys([*self.arguments(), *captured]))
 
-    def rename(self, renaming: Renaming) -> None:
+    def rename_arguments(self, renaming: Renaming) -> None:
         raise NotImplementedError
+
+    def rename(self, renaming: Renaming) -> None:
+        """Redirect uses, in place and at any depth."""
+        self.rename_arguments(renaming)
+        for region in self.regions:
+            region.rename(renaming)
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,10 @@ class Store:
     index: tuple[Expr, ...]
     value: Expr
     combiner: str | None = None
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return loads([*self.index, self.value])
 
 
 @dataclass(eq=False)
@@ -101,19 +112,21 @@ class Compute(Op):
         """Replace `expressions` by what `function` makes of them."""
         new = iter(function(self.expressions()))
         self.stores = [
-            replace(store, index=tuple(next(new) for _ in store.index), value=next(new))
-            for store in self.stores
+            replace(store, index=tuple(next(new) for _ in store.index), value=next(new)) for store in self.stores
         ]
 
+    def loads(self) -> list[Load]:
+        return list(dict.fromkeys(node for store in self.stores for node in store.loads))
+
     def arguments(self) -> list[Value]:
-        sources = [node.source for node in loads(self.expressions())]
+        sources = [node.source for node in self.loads()]
         return list(dict.fromkeys([*sources, *(base for base in self.bases if base is not None)]))
 
-    def rename(self, renaming: Renaming) -> None:
+    def rename_arguments(self, renaming: Renaming) -> None:
         def redirect(source: Value, index: tuple[Expr, ...]) -> Expr | None:
             return load(renaming[source], index) if source in renaming else None
 
-        if renaming:
+        if renaming and any(value in renaming for value in self.arguments()):
             self.transform(lambda exprs: rewrite_loads(exprs, redirect))
             self.bases = [None if base is None else renaming.get(base, base) for base in self.bases]
 
@@ -133,10 +146,8 @@ class If(Op):
     def arguments(self) -> list[Value]:
         return [self.condition]
 
-    def rename(self, renaming: Renaming) -> None:
+    def rename_arguments(self, renaming: Renaming) -> None:
         self.condition = renaming.get(self.condition, self.condition)
-        for region in self.regions:
-            region.rename(renaming)
 
 
 @dataclass(eq=False)
@@ -188,9 +199,8 @@ class Loop(Op):
     def arguments(self) -> list[Value]:
         return [self.trips, self.proceed, *self.inits]
 
-    def rename(self, renaming: Renaming) -> None:
+    def rename_arguments(self, renaming: Renaming) -> None:
         self.trips, self.proceed, *self.inits = _renamed(self.arguments(), renaming)
-        self.body.rename(renaming)
 
 
 @dataclass(eq=False)
@@ -209,7 +219,7 @@ class Call(Op):
     def arguments(self) -> list[Value]:
         return list(self.args)
 
-    def rename(self, renaming: Renaming) -> None:
+    def rename_arguments(self, renaming: Renaming) -> None:
         self.args = _renamed(self.args, renaming)
 
 
@@ -227,7 +237,7 @@ class Check(Op):
     def arguments(self) -> list[Value]:
         return [self.condition]
 
-    def rename(self, renaming: Renaming) -> None:
+    def rename_arguments(self, renaming: Renaming) -> None:
         self.condition = renaming.get(self.condition, self.condition)
 
 

@@ -130,6 +130,11 @@ def unflatten(position: Expr, shape: Sequence[int]) -> tuple[Expr, ...]:
     return tuple(mod(floordiv(position, stride), size) for size, stride in zip(shape, strides, strict=True))
 
 
+def is_affine(expr: Expr) -> bool:
+    """Whether `expr` has a stride along each of its variables."""
+    return all(isinstance(term, Var) or not term.vars for term in terms_of(expr)[0])
+
+
 def stride_along(expr: Expr, var: Var) -> int | None:
     """How much `expr` grows when `var` grows by one, or None if that varies."""
     terms, _ = terms_of(expr)
@@ -140,11 +145,16 @@ def stride_along(expr: Expr, var: Var) -> int | None:
 
 def is_injective(index: Sequence[Expr], axes: Iterable[Var]) -> bool:
     """Whether distinct values of `axes` are known to give distinct indices."""
+    return not colliding_axes(index, axes)
+
+
+def colliding_axes(index: Sequence[Expr], axes: Iterable[Var]) -> set[Var]:
+    """The axes in which two points may differ although they have the same index."""
     unknown = set(axes)
     for _ in index:
         for coordinate in index:
             unknown -= _recoverable(coordinate, unknown)
-    return not unknown
+    return unknown
 
 
 def _recoverable(coordinate: Expr, unknown: set[Var]) -> set[Var]:

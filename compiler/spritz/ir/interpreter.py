@@ -52,9 +52,7 @@ def _run(region: Region, args: Arrays, arrays: dict[Value, np.ndarray], observe:
             case Compute():
                 results = evaluate(op, lookup)
             case If():
-                results = yield from _run(
-                    op.then if lookup(op.condition) else op.otherwise, [], arrays, observe
-                )
+                results = yield from _run(op.then if lookup(op.condition) else op.otherwise, [], arrays, observe)
             case Loop():
                 trips, proceed, *results = map(lookup, op.arguments())
                 index = 0

@@ -27,9 +27,7 @@ def _require(condition: object, message: str) -> None:
 def _require_types(values: Sequence[Value], types: Sequence[Type], what: str) -> None:
     found = [value.type for value in values]
     if found != list(types):
-        raise VerificationError(
-            f"{what} are ({', '.join(map(str, found))}), not ({', '.join(map(str, types))})"
-        )
+        raise VerificationError(f"{what} are ({', '.join(map(str, found))}), not ({', '.join(map(str, types))})")
 
 
 def _types(values: Sequence[Value]) -> list[Type]:
@@ -40,9 +38,7 @@ def _verify_region(region: Region, visible: set[Value], defined: set[Value]) -> 
     def define(values: Sequence[Value]) -> None:
         for value in values:
             _require(value not in defined and value.data is None, f"{value} is defined twice")
-            _require(
-                value.dtype.name in DTYPES and min(value.shape, default=0) >= 0, f"{value} has no valid type"
-            )
+            _require(value.dtype.name in DTYPES and min(value.shape, default=0) >= 0, f"{value} has no valid type")
             defined.add(value)
             visible.add(value)
 
@@ -91,9 +87,7 @@ def _verify_compute(op: Compute) -> None:
     spaces = [(op.axes, "i"), *((node.axes, "r") for node in reductions(op.expressions()))]
     for axes, prefix in spaces:
         extents = [axis.extent for axis in axes]
-        _require(
-            axes == axes_for(extents, prefix)[0] and min(extents, default=2) > 1, "axes are not standard"
-        )
+        _require(axes == axes_for(extents, prefix)[0] and min(extents, default=2) > 1, "axes are not standard")
     _require(not any(node.body.reduces for node in reductions(op.expressions())), "reductions nest")
     _require(all(expr.vars <= set(op.axes) for expr in op.expressions()), "an axis is not bound")
     _require(len(op.bases) == len(op.results), "bases and results differ in number")
@@ -103,12 +97,8 @@ def _verify_compute(op: Compute) -> None:
         _require(0 <= store.target < len(op.results), "a store has no target")
         target = op.results[store.target]
         _require(store.value.dtype == target.dtype, f"{store.value.dtype} is stored in {target}")
-        _require(
-            [c.dtype for c in store.index] == [INT64] * len(target.shape), f"{target} is indexed wrongly"
-        )
+        _require([c.dtype for c in store.index] == [INT64] * len(target.shape), f"{target} is indexed wrongly")
         if store.combiner is not None:
             combines = store.combiner in COMBINERS and target.dtype.kind in OPERATORS[store.combiner].kinds
-            _require(
-                combines and target.dtype not in HALVES, f"{store.combiner} cannot accumulate in {target}"
-            )
+            _require(combines and target.dtype not in HALVES, f"{store.combiner} cannot accumulate in {target}")
             _require(op.bases[store.target] is not None, "an accumulating store has no base")

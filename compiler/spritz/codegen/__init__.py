@@ -1,0 +1,1 @@
+"""Source code for kernels and plans, in C and its GPU dialects."""

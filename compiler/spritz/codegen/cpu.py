@@ -1,0 +1,176 @@
+"""The CPU dialect: C with vector extensions, run by the thread team."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from spritz.codegen.kernel import KernelRenderer
+from spritz.codegen.routine import RoutineRenderer
+from spritz.codegen.scalar import Scalars, c_type
+from spritz.codegen.vector import VECTOR_TYPES, Vectors, is_vectorisable
+from spritz.codegen.writer import Writer, header
+from spritz.hardware import Cpu
+from spritz.ir.expr import Expr
+from spritz.ir.index import integer
+from spritz.kernels.access import Slot
+from spritz.kernels.lower import Kernel
+from spritz.kernels.statements import Prefetch, Range, Tasks, Writes, substitute_body, walk_body
+from spritz.schedule.binding import Binding, Weights
+from spritz.schedule.plan import Buffer, Invoke, Plan, Repeat, Task
+
+_STACK_BYTES = 16  # A private buffer this small is a C variable, which may end up in a register.
+
+_PRELUDE = """\
+#include <math.h>
+#define INLINE static inline __attribute__((always_inline))
+#define LANES {lanes}
+#define WORKERS {workers}
+"""
+
+
+class _TileScalars(Scalars):
+    def __init__(self, tiles: set[Slot], out: Writer, names: dict[Expr, str] | None = None) -> None:
+        super().__init__(out, names)
+        self.tiles = tiles
+
+    def element(self, slot: Slot, offset: str) -> str:
+        return (
+            f"(({c_type(slot.dtype)}*){slot.name})[{offset}]" if slot in self.tiles else super().element(slot, offset)
+        )
+
+
+class CpuKernel(KernelRenderer):
+    def __init__(self, out: Writer, lanes: int) -> None:
+        super().__init__(out)
+        self.lanes = lanes
+        self.tiles: set[Slot] = set()  # Declared as vectors, so that the C compiler keeps them in registers.
+
+    def function(self, name: str, kernel: Kernel) -> None:
+        has_loops = any(isinstance(statement, Range | Tasks) for statement, _ in walk_body(kernel.body))
+        qualifiers = "static __attribute__((noinline))" if has_loops else "INLINE"
+        with self.out.block(f"{qualifiers} void {name}({', '.join(['int worker', *self.parameters(kernel)])})"):
+            self.body(kernel.body)
+
+    def scalars(self, names: dict[Expr, str] | None = None) -> Scalars:
+        return _TileScalars(self.tiles, self.out, names)
+
+    def declare(self, slot: Slot) -> None:
+        if slot.dtype in VECTOR_TYPES and slot.type.size % self.lanes == 0:
+            self.tiles.add(slot)
+            vectors = f"{slot.name}[{slot.type.size // self.lanes}]"
+            self.out.line(f"{VECTOR_TYPES[slot.dtype]} {vectors} __attribute__((aligned({4 * self.lanes})));")
+        else:
+            super().declare(slot)
+
+    def tasks(self, tasks: Tasks) -> None:
+        count = math.prod(var.extent for var in tasks.vars)
+        share = f"{count}ll * worker / WORKERS", f"{count}ll * (worker + 1) / WORKERS"
+        with self.out.block(f"for (int64_t task = {share[0]}, end = {share[1]}; task < end; task++)"):
+            self.unflatten("task", tasks.vars)
+            self.body(tasks.body)
+
+    def prefetch(self, prefetch: Prefetch) -> None:
+        self.out.line(f"__builtin_prefetch({prefetch.slot.name} + {self.scalars()(prefetch.offset)}, 0, 2);")
+
+    def range(self, loop: Range) -> None:
+        if loop.kind == "unrolled":
+            for position in range(loop.var.extent):
+                self.body(substitute_body(loop.body, {loop.var: integer(position)}))
+        elif loop.kind == "vector" and all(isinstance(w, Writes) and is_vectorisable(w) for w in loop.body):
+            for writes in loop.body:
+                assert isinstance(writes, Writes)
+                Vectors(self.out, loop.var, self.lanes, self.scalars, self.tiles).writes(writes)
+        else:
+            super().range(loop)
+
+
+class CpuRoutine(RoutineRenderer):
+    def head(self) -> str:
+        buffers = (*self.routine.inputs, *self.routine.outputs)
+        pointers = [f"{c_type(buffer.type.dtype)}* {self.names[buffer]}" for buffer in buffers]
+        params = ", ".join(["Worker* w", "char* shared", "char* own", "int64_t depth", *pointers])
+        return f"static void routine{self.plan.routines.index(self.routine)}({params})"
+
+    def function(self) -> None:
+        with self.out.block(self.head()):
+            self.out.line("void* const* constants = w->job->constants;")
+            if self.routine is not self.plan.main:
+                overflows = "depth > w->job->max_depth || (char*)__builtin_frame_address(0) < w->stack_limit"
+                self.out.line(f"if ({overflows}) w->stop(w, TOO_DEEP);")
+                self.out.line("poll_status(w);")
+            self.declare_buffers()
+            self.steps(self.routine.steps)
+
+    def scratch(self, buffer: Buffer) -> str:
+        if buffer.space == "private" and buffer.nbytes <= _STACK_BYTES:
+            self.out.line(f"{c_type(buffer.type.dtype)} {self.names[buffer]}_here[{max(buffer.type.size, 1)}];")
+            return f"{self.names[buffer]}_here"
+        return f"{'shared' if buffer.space == 'shared' else 'own'} + {buffer.offset}"
+
+    def constant(self, weights: Weights) -> str:
+        return f"constants[{self.binding.weights[weights]}]"
+
+    def task(self, task: Task, args: list[str]) -> None:
+        kernel = self.binding.launches[task].kernel
+        first_only = task.placement != "replicated" and not kernel.is_parallel
+        call = f"kernel{self.binding.kernels[kernel]}({', '.join(['w->id', *args])});"
+        self.out.line(f"if (w->id == 0) {call}" if first_only else call)
+
+    def invoke(self, step: Invoke, args: list[str]) -> None:
+        frames = [f"shared + {self.routine.frame['shared']}", f"own + {self.routine.frame['private']}"]
+        self.out.line(
+            f"routine{self.plan.routines.index(step.routine)}({', '.join(['w', *frames, 'depth + 1', *args])});"
+        )
+
+    def barrier(self) -> None:
+        self.out.line("barrier(w, WORKERS);")
+
+    def stop(self, fault: int) -> None:
+        self.out.line(f"w->stop(w, FIRST_FAULT + {fault});")
+
+    def counting(self, step: Repeat, counter: str, trips: str) -> str:
+        first, end = (f"{trips} * w->id / WORKERS", f"{trips} * (w->id + 1) / WORKERS") if step.parallel else (0, trips)
+        return f"int64_t {counter} = {first}; {counter} < {end}; {counter}++"
+
+    @contextmanager
+    def trip(self, step: Repeat) -> Iterator[None]:
+        self.out.line("poll_status(w);")
+        yield
+
+
+def _kernels(binding: Binding, cpu: Cpu, workers: int) -> Writer:
+    out = Writer()
+    out.line(_PRELUDE.format(lanes=cpu.lanes, workers=workers))
+    out.lines += map(header, ("team.h", "scalar.h", "vector.h"))
+    for kernel, number in binding.kernels.items():
+        CpuKernel(out, cpu.lanes).function(f"kernel{number}", kernel)
+    return out
+
+
+def _entry(out: Writer, name: str, callee: str, leading: Sequence[str], count: int) -> None:
+    with out.block(f"void {name}(Worker* w, void* const* args)"):
+        out.line(f"{callee}({', '.join([*leading, *(f'args[{place}]' for place in range(count))])});")
+
+
+def render_program(plan: Plan, binding: Binding, cpu: Cpu) -> str:
+    """The whole plan, entered through ``program``."""
+    out = _kernels(binding, cpu, plan.workers)
+    renderers = list(map(partial(CpuRoutine, out, plan, binding), plan.routines))
+    for renderer in renderers[1:]:
+        out.line(f"{renderer.head()};")
+    for renderer in renderers:
+        renderer.function()
+    count = len(plan.main.inputs) + len(plan.main.outputs)
+    _entry(out, "program", "routine0", ["w", "w->job->shared", "w->own", "0"], count)
+    return str(out)
+
+
+def render_kernels(binding: Binding, cpu: Cpu, workers: int) -> str:
+    """Only the kernels, each entered through ``launch0``, ``launch1``, ..."""
+    out = _kernels(binding, cpu, workers)
+    for kernel, number in binding.kernels.items():
+        _entry(out, f"launch{number}", f"kernel{number}", ["w->id"], len(kernel.params))
+    return str(out)

@@ -1,0 +1,212 @@
+"""One vector loop as operations on the types of ``vector.h``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+
+from spritz.codegen.scalar import INFIX, Scalars, cast_text, library_function, operator_text
+from spritz.codegen.writer import Writer
+from spritz.ir.algebra import TRUE, all_of, conjuncts, substitute
+from spritz.ir.expr import Apply, Const, Expr, Linear, Var, is_apply, walk
+from spritz.ir.index import floordiv, integer, mod, stride_along
+from spritz.ir.scalar import identity
+from spritz.ir.value import BOOL, FLOAT32, INT32, INT64
+from spritz.kernels.access import Read, Slot
+from spritz.kernels.nest import Assign
+from spritz.kernels.statements import Writes
+
+VECTOR_TYPES = {FLOAT32: "vf", INT32: "vi"}
+
+_VECTOR_MATHS = ("exp", "log", "tanh", "sigmoid", "erf", "abs")
+_INTEGER_OPERATORS = ("add", "sub", "mul", "min", "max", "neg", "not", "and", "or", "xor", "eq", "lt", "le")
+
+
+def _vector_type(expr: Expr) -> str | None:
+    """Booleans are masks, and an int64 that stays small is held in 32 bits."""
+    if expr.dtype == BOOL or (expr.dtype == INT64 and max(map(abs, expr.bounds)) < 2**31):
+        return "vi"
+    return VECTOR_TYPES.get(expr.dtype)
+
+
+def _stored(assign: Assign) -> Expr:
+    """What is computed as a vector: a last cast to a type without vectors happens lane by lane."""
+    value = assign.value
+    return value.args[0] if is_apply(value, "cast") and value.dtype not in VECTOR_TYPES else value
+
+
+def is_vectorisable(writes: Writes) -> bool:
+    """If not, the loop is left to the C compiler."""
+    return all(
+        _vector_type(_stored(assign)) and (assign.value.dtype in VECTOR_TYPES or _stored(assign) is not assign.value)
+        for assign in writes.assigns
+    )
+
+
+class Vectors:
+    """Renders `Writes` for all values of `lane` at once. What has no vector form is computed lane by lane."""
+
+    def __init__(
+        self,
+        out: Writer,
+        lane: Var,
+        lanes: int,
+        scalars: Callable[..., Scalars],
+        in_registers: Container[Slot],
+    ) -> None:
+        self.out, self.lane, self.lanes, self.in_registers = out, lane, lanes, in_registers
+        self.new_scalars = scalars
+        self.scalars = scalars()
+        self.names: dict[Expr, str] = {}
+        self.active = None if lane.extent == lanes else f"(RAMP < {lane.extent})"
+
+    def writes(self, writes: Writes) -> None:
+        stores = [self._prepare(assign) for assign in writes.assigns]
+        for store in stores:
+            store()
+
+    def __call__(self, expr: Expr) -> str:
+        for node in walk([expr], lambda node: node not in self.names and self._has_vector_form(node)):
+            if node not in self.names:
+                self.names[node] = self._define(node)
+        return self.names[expr]
+
+    def _has_vector_form(self, node: Expr) -> bool:
+        """Whether `node` is computed from vectors of its operands."""
+        if self.lane not in node.vars or not isinstance(node, Apply | Linear):
+            return False
+        if isinstance(node, Apply) and node.operator not in ("select", "cast", *_INTEGER_OPERATORS):
+            return node.dtype == FLOAT32
+        return all(map(_vector_type, node.args))
+
+    def _define(self, node: Expr) -> str:
+        kind = _vector_type(node)
+        assert kind is not None
+        if self.lane not in node.vars:
+            return self.out.define(kind, f"{kind}_all({'-' * (node.dtype == BOOL)}{self.scalars(node)})")
+        if node is self.lane:
+            return "RAMP"
+        if self._has_vector_form(node):
+            return self.out.define(kind, self._text(node, kind, [self.names[arg] for arg in node.args]))
+        if isinstance(node, Read) and node.dtype in VECTOR_TYPES and stride_along(node.offset, self.lane) == 1:
+            return self.out.define(kind, self._load(node.source, node.offset, node.mask))
+        result = self.out.define(kind, "{0}")
+        with self._each_lane() as scalars:
+            self.out.line(f"{result}[{self.lane.name}] = {'-' * (node.dtype == BOOL)}{scalars(node)};")
+        return result
+
+    @contextmanager
+    def _each_lane(self) -> Iterator[Scalars]:
+        name = self.lane.name
+        with self.out.block(f"for (int64_t {name} = 0; {name} < {self.lane.extent}; {name}++)"):
+            yield self.new_scalars(self.scalars.names)
+
+    def _text(self, node: Expr, kind: str, args: list[str]) -> str:
+        if isinstance(node, Linear):
+            terms = (f"{arg} * (int32_t){c}" for arg, c in zip(args, node.coefficients, strict=True))
+            return f"{' + '.join(terms)} + (int32_t){node.offset}"
+        assert isinstance(node, Apply)
+        if node.operator == "select":
+            return f"{kind}_select({', '.join(args)})"
+        if node.operator == "cast":
+            return f"__builtin_convertvector({'-' * (node.args[0].dtype == BOOL)}{args[0]}, {kind})"
+        limit = node.args[-1]
+        if node.operator in ("min", "max") and kind == "vf" and isinstance(limit, Const) and limit.value == limit.value:
+            return f"vf_at_{'most' if node.operator == 'min' else 'least'}({', '.join(args)})"
+        return self._operate(node.operator, str(_vector_type(node.args[0])), args)
+
+    def _operate(self, operator: str, kind: str, args: list[str]) -> str:
+        a, b = args[0], args[-1]
+        if operator in INFIX:
+            return f"{a} {INFIX[operator]} {b}"
+        if operator in ("neg", "not"):
+            return f"{'-' if operator == 'neg' else '~'}{a}"
+        if operator in ("min", "max"):
+            if kind == "vf":
+                return f"vf_select({b} != {b}, {b}, vf_at_{'most' if operator == 'min' else 'least'}({a}, {b}))"
+            return f"vi_select({a} {'<' if operator == 'min' else '>'} {b}, {a}, {b})"
+        if operator in _VECTOR_MATHS:
+            return f"vf_{operator}({a})"
+        result = self.out.define(kind, "{0}")
+        lanewise = ", ".join(f"{arg}[l]" for arg in args)
+        self.out.line(f"EACH_LANE(l) {result}[l] = {library_function(operator, FLOAT32)}({lanewise});")
+        return result
+
+    def _masks(self, mask: Expr) -> tuple[str | None, str | None]:
+        """The part of `mask` that is the same in all lanes, and the rest. None stands for true."""
+        parts = conjuncts(mask)
+        uniform, varying = (all_of(p for p in parts if (self.lane in p.vars) == varies) for varies in (False, True))
+        lanes = [*filter(None, [self.active]), *([] if varying is TRUE else [self(varying)])]
+        return None if uniform is TRUE else self.scalars(uniform), " & ".join(lanes) or None
+
+    def _first_lane(self, offset: Expr) -> Expr:
+        return substitute([offset], {self.lane: integer(0)})[0]
+
+    def _address(self, slot: Slot, offset: Expr) -> str:
+        return "&" + self.scalars.element(slot, self.scalars(self._first_lane(offset)))
+
+    def _whole(self, slot: Slot, offset: Expr) -> str:
+        """The vector at `offset`, as something to read or assign."""
+        if slot in self.in_registers and mod(start := self._first_lane(offset), self.lanes) is integer(0):
+            return f"{slot.name}[{self.scalars(floordiv(start, self.lanes))}]"
+        return f"*({VECTOR_TYPES[slot.dtype]}*){self._address(slot, offset)}"
+
+    def _load(self, slot: Slot, offset: Expr, mask: Expr) -> str:
+        kind, (uniform, lanes) = VECTOR_TYPES[slot.dtype], self._masks(mask)
+        text = f"{kind}_load_where({self._address(slot, offset)}, {lanes})" if lanes else self._whole(slot, offset)
+        return f"{uniform} ? {text} : ({kind}){{0}}" if uniform else text
+
+    def _prepare(self, assign: Assign) -> Callable[[], None]:
+        """Compute what `assign` needs now, and return what writes it, so that all reads come first."""
+        slot, (offset,), value = assign.target, assign.index, assign.value
+        assert isinstance(slot, Slot)
+        uniform, lanes = self._masks(assign.mask)
+        condition = f"if ({uniform}) " if uniform else ""
+        stride = stride_along(offset, self.lane) if slot.dtype in VECTOR_TYPES else None
+        if stride == 1:
+            kind, new = VECTOR_TYPES[slot.dtype], self._accumulated(assign, slot)
+            if not lanes:
+                text = f"{self._whole(slot, offset)} = {new};"
+            elif slot in self.in_registers and not self.active:
+                text = f"{self._whole(slot, offset)} = {kind}_select({lanes}, {new}, {self._whole(slot, offset)});"
+            else:
+                text = f"{kind}_store_where({self._address(slot, offset)}, {new}, {lanes});"
+            return lambda: self.out.line(condition + text)
+        if stride == 0 and assign.combiner:
+            element = self.scalars.element(slot, self.scalars(offset))
+            total = self._combine_lanes(assign.combiner, value, lanes)
+            text = f"{element} = {operator_text(assign.combiner, slot.dtype, [element, total])};"
+            return lambda: self.out.line(condition + text)
+
+        vector, where = self(_stored(assign)), self(assign.mask)
+
+        def scatter() -> None:
+            with self._each_lane() as scalars:
+                element, new = scalars.element(slot, scalars(offset)), f"{vector}[{self.lane.name}]"
+                if (source := _stored(assign).dtype) != slot.dtype:
+                    new = cast_text(f"-{new}" if source == BOOL else new, source, slot.dtype)
+                if assign.combiner:
+                    new = operator_text(assign.combiner, slot.dtype, [element, new])
+                self.out.line(f"if ({where}[{self.lane.name}]) {element} = {new};")
+
+        return scatter
+
+    def _accumulated(self, assign: Assign, slot: Slot) -> str:
+        if assign.combiner is None:
+            return self(assign.value)
+        kind = VECTOR_TYPES[slot.dtype]
+        own = slot in self.in_registers
+        old = self.out.define(kind, self._load(slot, assign.index[0], TRUE if own else assign.mask))
+        if own and kind == "vf" and assign.combiner == "add" and is_apply(assign.value, "mul"):
+            return self.out.define(kind, f"vf_fma({', '.join(map(self, assign.value.args))}, {old})")
+        return self.out.define(kind, self._operate(assign.combiner, kind, [old, self(assign.value)]))
+
+    def _combine_lanes(self, combiner: str, value: Expr, lanes: str | None) -> str:
+        kind, total = VECTOR_TYPES[value.dtype], self(value)
+        if lanes:
+            neutral = self(Const(identity(combiner, value.dtype), value.dtype))
+            total = self.out.define(kind, f"{kind}_select({lanes}, {total}, {neutral})")
+        for distance in (self.lanes >> level for level in range(1, self.lanes.bit_length())):
+            crossed = self.out.define(kind, f"CROSS({total}, {distance})")
+            total = self.out.define(kind, self._operate(combiner, kind, [total, crossed]))
+        return f"{total}[0]"

@@ -1,0 +1,74 @@
+"""What the compiler knows of a processor. All of it is data; nothing else asks the machine."""
+
+from __future__ import annotations
+
+import os
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Cpu:
+    name: str
+    lanes: int
+    """float32 elements in a vector register."""
+    registers: int
+    flags: tuple[str, ...]
+    """What makes the C compiler target it."""
+    private_cache: int = 1 << 20
+    """Bytes of the largest cache that a core has to itself."""
+    identity: str = ""
+    """Tells apart the machines for which `flags` mean different things."""
+
+
+CPUS = {
+    cpu.name: cpu
+    for cpu in (
+        Cpu("avx512", 16, 32, ("-march=x86-64-v4", "-mprefer-vector-width=512")),
+        Cpu("avx2", 8, 16, ("-march=x86-64-v3",)),
+        Cpu("neon", 4, 32, ()),
+        Cpu("generic", 4, 16, ()),
+    )
+}
+
+_FEATURES = {
+    "avx512": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
+    "avx2": {"avx2", "fma", "bmi2", "f16c", "movbe"},
+    "neon": {"asimd"},
+    "generic": set(),
+}
+
+
+@cache
+def _cpuinfo() -> dict[str, str]:
+    path = Path("/proc/cpuinfo")
+    first = path.read_text().partition("\n\n")[0] if path.exists() else ""
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
+
+
+def runnable_cpus() -> list[str]:
+    """The instruction sets that this machine has, best first."""
+    features = set((_cpuinfo().get("flags") or _cpuinfo().get("Features", "")).split())
+    if platform.machine() in ("arm64", "aarch64"):
+        features.add("asimd")
+    return [name for name, needed in _FEATURES.items() if needed <= features]
+
+
+@cache
+def detect_cpu(name: str | None = None) -> Cpu:
+    """This machine, with the instruction set `name` or else its best."""
+    if name is not None and name not in CPUS:
+        raise ValueError(f"arch for the CPU is one of {', '.join(CPUS)}, not {name!r}")
+    cpu = replace(CPUS[name or runnable_cpus()[0]], identity=f"{platform.machine()} {_cpuinfo().get('model name')}")
+    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    return replace(cpu, private_cache=int(size.read_text().strip().rstrip("K")) << 10) if size.exists() else cpu
+
+
+def available_cores() -> int:
+    """The cores that this process may use: its affinity mask, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = Path("/sys/fs/cgroup/cpu.max")
+    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
+    return cores if quota == "max" else max(1, min(cores, int(quota) // int(period)))

@@ -1,0 +1,190 @@
+/* The persistent thread team, one for the process. The calling thread is worker 0. Follows team.h. */
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+#include <ucontext.h>
+
+enum { MAX_WORKERS = 1024 };
+enum { SPINS = 256 };                 /* A few microseconds, after which a waiter yields its core. */
+enum { AWAKE_NANOSECONDS = 1000000 }; /* A helper that has had no work for this long sleeps. */
+
+typedef struct {
+  _Alignas(CACHE_LINE) uint64_t posted;
+  int asleep;
+  const Job* job;
+  void* const* args;
+  _Alignas(CACHE_LINE) uint64_t done;
+  pthread_mutex_t lock;
+  pthread_cond_t wake;
+} Mailbox;
+
+static pthread_mutex_t team_lock = PTHREAD_MUTEX_INITIALIZER;
+static int team_size = 1;
+static Mailbox mailboxes[MAX_WORKERS];
+static Arrival arrivals[MAX_WORKERS];
+static struct { _Alignas(CACHE_LINE) int value; } team_status;
+
+static void relax(unsigned spins) {
+  if (spins >= SPINS) {
+    sched_yield();
+    return;
+  }
+#if defined __x86_64__
+  __builtin_ia32_pause();
+#elif defined __aarch64__
+  __asm__ volatile("isb");
+#endif
+}
+
+static void report(int* status, int value) {
+  int none = FINISHED;
+  __atomic_compare_exchange_n(status, &none, value, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
+__attribute__((noreturn)) static void stop(Worker* w, int status) {
+  report(w->status, status);
+  _longjmp(w->exit, 1);
+}
+
+static void wait_for(Worker* w, const Arrival* other) {
+  for (unsigned spins = 0; __atomic_load_n(&other->rounds, __ATOMIC_ACQUIRE) < w->rounds; spins++) {
+    if (spins >= SPINS) poll_status(w);
+    relax(spins);
+  }
+}
+
+static void run_guarded(Worker* w) {
+  if (!_setjmp(w->exit)) w->job->run(w, w->args);
+}
+
+static __thread Worker* entering;
+static void enter(void) { run_guarded(entering); }
+
+static void work(const Job* job, void* const* args, int id, int* status) {
+  Worker w;
+  w.id = id, w.job = job, w.args = args, w.own = job->own + id * job->own_bytes;
+  w.arrivals = arrivals, w.rounds = 0, w.status = status, w.wait = wait_for, w.stop = stop;
+  if (!job->stack_bytes) return run_guarded(&w);
+  /* Recursion gets a stack of known size, since the caller's may be small. */
+  ucontext_t outside, inside;
+  getcontext(&inside);
+  inside.uc_stack.ss_sp = w.own + job->own_bytes - job->stack_bytes;
+  inside.uc_stack.ss_size = job->stack_bytes;
+  inside.uc_link = &outside;
+  w.stack_limit = (char*)inside.uc_stack.ss_sp + job->stack_bytes / 16;
+  makecontext(&inside, enter, 0);
+  entering = &w;
+  swapcontext(&outside, &inside);
+}
+
+static int64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static void await_job(Mailbox* box) {
+  int64_t bedtime = nanoseconds() + AWAKE_NANOSECONDS;
+  for (unsigned spins = 0; __atomic_load_n(&box->posted, __ATOMIC_ACQUIRE) == box->done; spins++) {
+    relax(spins);
+    if (spins < SPINS || nanoseconds() < bedtime) continue;
+    pthread_mutex_lock(&box->lock);
+    __atomic_store_n(&box->asleep, 1, __ATOMIC_SEQ_CST);
+    while (__atomic_load_n(&box->posted, __ATOMIC_SEQ_CST) == box->done) pthread_cond_wait(&box->wake, &box->lock);
+    __atomic_store_n(&box->asleep, 0, __ATOMIC_RELAXED);
+    pthread_mutex_unlock(&box->lock);
+  }
+}
+
+static void* helper(void* mailbox) {
+  for (Mailbox* box = mailbox;;) {
+    await_job(box);
+    work(box->job, box->args, box - mailboxes, &team_status.value);
+    __atomic_store_n(&box->done, box->done + 1, __ATOMIC_RELEASE);
+  }
+  return 0;
+}
+
+static int grow_team(int workers) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before); /* Signals are for the program's own threads. */
+  for (pthread_t thread; team_size < workers && team_size < MAX_WORKERS; team_size++) {
+    Mailbox* box = &mailboxes[team_size];
+    *box = (Mailbox){.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    if (pthread_create(&thread, 0, helper, box)) break;
+    pthread_detach(thread);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, 0);
+  return team_size >= workers;
+}
+
+static void post(Mailbox* box, const Job* job, void* const* args) {
+  box->job = job, box->args = args;
+  __atomic_store_n(&box->posted, box->posted + 1, __ATOMIC_SEQ_CST);
+  if (!__atomic_load_n(&box->asleep, __ATOMIC_SEQ_CST)) return;
+  pthread_mutex_lock(&box->lock);
+  pthread_cond_signal(&box->wake);
+  pthread_mutex_unlock(&box->lock);
+}
+
+/* Python acts on a signal only between bytecodes, so the main thread's calls listen for Ctrl-C themselves. */
+static pthread_t main_thread;
+static struct sigaction python_action;
+static int* volatile listener;
+
+static void on_interrupt(int signal) {
+  int* status = listener;
+  if (status) report(status, INTERRUPTED);
+  python_action.sa_handler(signal);
+}
+
+static int listen_for_interrupt(int* status) {
+  if (!pthread_equal(pthread_self(), main_thread)) return 0;
+  sigaction(SIGINT, 0, &python_action);
+  if (python_action.sa_handler == SIG_DFL || python_action.sa_handler == SIG_IGN) return 0;
+  if (python_action.sa_flags & SA_SIGINFO) return 0;
+  struct sigaction ours = python_action;
+  ours.sa_handler = on_interrupt;
+  listener = status;
+  return !sigaction(SIGINT, &ours, 0);
+}
+
+static int run(const Job* job, void* const* args, int* status) {
+  int listening = job->interruptible && listen_for_interrupt(status);
+  for (int id = 1; id < job->workers; id++) post(&mailboxes[id], job, args);
+  work(job, args, 0, status);
+  for (int id = 1; id < job->workers; id++) {
+    Mailbox* box = &mailboxes[id];
+    for (unsigned spins = 0; __atomic_load_n(&box->done, __ATOMIC_ACQUIRE) != box->posted; spins++) relax(spins);
+  }
+  if (listening) sigaction(SIGINT, &python_action, 0), listener = 0;
+  return *status;
+}
+
+int spritz_launch(const Job* job, void* const* args) {
+  int status = FINISHED;
+  if (job->workers == 1) return run(job, args, &status);
+  pthread_mutex_lock(&team_lock);
+  status = NO_THREADS;
+  if (team_size >= job->workers || grow_team(job->workers)) {
+    for (int id = 0; id < job->workers; id++) arrivals[id].rounds = 0;
+    team_status.value = FINISHED;
+    status = run(job, args, &team_status.value);
+  }
+  pthread_mutex_unlock(&team_lock);
+  return status;
+}
+
+/* A forked child has none of the helpers, and the thread that forked is its main one. */
+static void forget_team(void) {
+  team_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  team_size = 1;
+  main_thread = pthread_self();
+}
+
+void spritz_start(pthread_t python_main_thread) {
+  main_thread = python_main_thread;
+  pthread_atfork(0, 0, forget_team);
+}

@@ -1,0 +1,71 @@
+"""Building C, through a cache that any number of processes may share."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from spritz.errors import ToolchainError
+
+_FLAGS = (
+    "-O2", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno",
+    "-fno-trapping-math", "-U_FORTIFY_SOURCE",
+)  # fmt: skip
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SPRITZ_CACHE") or platformdirs.user_cache_dir("spritz")).absolute()
+
+
+def cached(key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
+    """The file for `key`, which `make` writes if there is none. It appears whole or not at all."""
+    path = cache_folder() / (hashlib.sha256("\0".join(key).encode()).hexdigest()[:32] + suffix)
+    if not path.exists():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(prefix="building-", dir=path.parent)
+        except OSError as error:
+            raise ToolchainError(f"cannot write to the cache: {error}. Set SPRITZ_CACHE to a folder") from None
+        with scratch as folder:
+            make(unfinished := Path(folder) / path.name)
+            with unfinished.open("rb") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+    return path
+
+
+@cache
+def _compiler(setting: str, search_path: str | None) -> tuple[list[str], str]:
+    """The command, and what tells its versions apart."""
+    name, *arguments = shlex.split(setting)
+    found = shutil.which(name, path=search_path)
+    if found is None:
+        raise ToolchainError(f"the C compiler {name!r} was not found: install gcc or clang, or name one in CC")
+    return [found, *arguments], subprocess.run([found, *arguments, "--version"], capture_output=True).stdout.hex()
+
+
+def load_library(source: str, flags: Sequence[str] = (), machine: str = "") -> ctypes.CDLL:
+    """Build `source` with ``$CC`` or ``cc``. `machine` is part of the cache's key."""
+    compiler, version = _compiler(os.environ.get("CC", "").strip() or "cc", os.environ.get("PATH"))
+    command = [*compiler, *_FLAGS, "-x", "c", "-", "-x", "none", *flags, "-lm"]
+
+    def build(path: Path) -> None:
+        done = subprocess.run([*command, "-o", str(path)], input=source, capture_output=True, text=True)
+        if done.returncode:
+            raise ToolchainError(f"{shlex.join(compiler)} failed:\n{done.stderr[:4000]}")
+
+    path = cached([source, *command, version, machine], ".so", build)
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise ToolchainError(f"cannot load {error}. Delete that file, or set SPRITZ_CACHE to another folder") from None

@@ -1,0 +1,112 @@
+"""Barriers, only where one worker touches memory that another has touched since the last, and one writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from spritz.schedule.plan import Barrier, Branch, Buffer, Invoke, Repeat, Routine, Step, Task, walk_steps
+
+
+class Access(NamedTuple):
+    buffer: Buffer | None
+    """None stands for whatever a caller or callee did."""
+    writes: bool
+    solo: bool = False
+
+
+Pending = frozenset[Access]
+
+_NOTHING: Pending = frozenset()
+_UNKNOWN: Pending = frozenset([Access(None, True)])
+
+
+def insert_barriers(routine: Routine, is_main: bool) -> None:
+    routine.steps, _ = _Analysis(routine).sequence(routine.steps, _NOTHING if is_main else _UNKNOWN)
+
+
+def _overlap(one: Buffer | None, other: Buffer | None) -> bool:
+    if one is None or other is None or one is other:
+        return True
+    if one.ring is other.ring or not one.space == other.space == "shared":
+        return False
+    start, other_start = one.ring[0].offset, other.ring[0].offset
+    return start < other.ring[-1].offset + other.nbytes and other_start < one.ring[-1].offset + one.nbytes
+
+
+def _conflict(pending: Pending, accesses: Pending) -> bool:
+    return any(
+        (old.writes or new.writes) and not (old.solo and new.solo) and _overlap(old.buffer, new.buffer)
+        for old in pending
+        for new in accesses
+    )
+
+
+def count_barriers(steps: Sequence[Step]) -> int:
+    return sum(isinstance(step, Barrier) for step in walk_steps(steps))
+
+
+class _Analysis:
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self.solved: dict[tuple[Step, Pending], tuple[list[Step], Pending]] = {}
+
+    def accesses(self, reads: Iterable[Buffer], writes: Iterable[Buffer] = (), solo: bool = False) -> Pending:
+        return frozenset(
+            Access(buffer, written, solo)
+            for buffers, written in ((reads, False), (writes, True))
+            for buffer in buffers
+            if buffer.space in ("shared", "output") and buffer not in self.routine.private_outputs
+        )
+
+    @staticmethod
+    def admit(accesses: Pending, pending: Pending) -> tuple[list[Step], Pending]:
+        return ([Barrier()], accesses) if _conflict(pending, accesses) else ([], pending | accesses)
+
+    def sequence(self, steps: Sequence[Step], pending: Pending) -> tuple[list[Step], Pending]:
+        result: list[Step] = []
+        for step in steps:
+            if (step, pending) not in self.solved:
+                self.solved[step, pending] = self.step(step, pending)
+            new, pending = self.solved[step, pending]
+            result += new
+        return result, pending
+
+    def step(self, step: Step, pending: Pending) -> tuple[list[Step], Pending]:
+        if isinstance(step, Repeat) and step.parallel:
+            inside = list(walk_steps([step]))
+            reads = [buffer for inner in inside for buffer in inner.reads()]
+            before, pending = self.admit(self.accesses(reads, step.carried), pending)
+            return [*before, step], pending
+        # A callee waits by itself before it writes, so its caller only answers for the arguments.
+        writes = [] if isinstance(step, Invoke) else step.writes()
+        solo = isinstance(step, Task) and step.placement == "solo"
+        before, pending = self.admit(self.accesses(step.reads(), writes, solo), pending)
+        match step:
+            case Branch():
+                then, after_then = self.sequence(step.then, pending)
+                otherwise, after_otherwise = self.sequence(step.otherwise, pending)
+                return [*before, Branch(step.condition, then, otherwise)], after_then | after_otherwise
+            case Repeat():
+                loop, after = self.loop(step, pending)
+                if pending and count_barriers([loop]):
+                    # One barrier before the loop is better than one more on every trip.
+                    clean, after_clean = self.loop(step, _NOTHING)
+                    if count_barriers([clean]) < count_barriers([loop]):
+                        return [*before, Barrier(), clean], after_clean
+                return [*before, loop], after
+            case Invoke():
+                return [*before, step], _UNKNOWN
+        return [*before, step], pending
+
+    def loop(self, step: Repeat, pending: Pending) -> tuple[Repeat, Pending]:
+        while True:
+            body, after = self.sequence(step.body, pending)
+            last, after = self.admit(self.accesses([step.again]), after)
+            for one, other in step.swaps:
+                exchange: dict[Buffer | None, Buffer] = {one: other, other: one}
+                after = frozenset(old._replace(buffer=exchange.get(old.buffer, old.buffer)) for old in after)
+            if after <= pending:
+                return replace(step, body=[*body, *last]), pending
+            pending |= after

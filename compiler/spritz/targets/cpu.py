@@ -1,0 +1,64 @@
+"""The CPU target: its passes, and the way from there to native code."""
+
+from __future__ import annotations
+
+from spritz.codegen.cpu import render_kernels, render_program
+from spritz.errors import ToolchainError
+from spritz.hardware import available_cores, detect_cpu, runnable_cpus
+from spritz.ir.cost import cycles
+from spritz.ir.graph import Compute, Graph
+from spritz.kernels.cpu_schedule import cpu_kernel
+from spritz.passes.fuse import fuse
+from spritz.passes.hoist import hoist_invariants
+from spritz.passes.pipeline import Pass
+from spritz.passes.simplify import simplify
+from spritz.runtime.cpu import CpuProgram
+from spritz.runtime.executable import Executable
+from spritz.runtime.host import CpuHostDriven
+from spritz.runtime.team import MAX_WORKERS
+from spritz.schedule.binding import Binding
+from spritz.schedule.scheduler import schedule
+from spritz.targets.settings import Settings
+
+_BARRIER_CYCLES = 1000  # With the moving of fresh results between caches that follows it.
+_PRIVATE_BYTES = 64 << 10
+
+
+def _workers(settings: Settings) -> int:
+    if settings.threads is None:
+        return min(available_cores(), MAX_WORKERS)
+    if not isinstance(settings.threads, int) or not 1 <= settings.threads <= MAX_WORKERS:
+        raise ValueError(f"threads is a whole number from 1 to {MAX_WORKERS}, not {settings.threads!r}")
+    return settings.threads
+
+
+def passes(settings: Settings) -> list[Pass]:
+    options = settings.options
+    listed = [
+        (True, "simplify", simplify),
+        (options.hoist, "hoist", hoist_invariants),
+        (options.fuse, "fuse", fuse),
+    ]
+    return [(name, run) for enabled, name, run in listed if enabled]
+
+
+def generate(graph: Graph, settings: Settings) -> Executable:
+    cpu, workers = detect_cpu(settings.arch), _workers(settings)
+    if settings.emulate:
+        raise ValueError("emulate runs GPU source on the CPU, so it needs the target cuda or rocm")
+    if cpu.name not in runnable_cpus():
+        raise ToolchainError(f"this machine cannot run {cpu.name} code; it has {', '.join(runnable_cpus())}")
+
+    def pays_to_split(op: Compute) -> bool:
+        return cycles(op) * (1 - 1 / workers) > _BARRIER_CYCLES
+
+    if settings.options.level == "host":
+        plan = schedule(graph, 1, pays_to_split, _PRIVATE_BYTES)
+        for task in plan.tasks():
+            task.placement = "split" if pays_to_split(task.op) else "solo"
+    else:
+        plan = schedule(graph, workers, pays_to_split, _PRIVATE_BYTES)
+    binding = Binding(plan, lambda workload, split: cpu_kernel(workload, cpu, workers if split else 1))
+    if settings.options.level == "host":
+        return CpuHostDriven(graph, plan, binding, render_kernels(binding, cpu, workers), cpu, workers)
+    return CpuProgram(graph, plan, binding, render_program(plan, binding, cpu), cpu)
