@@ -15,6 +15,7 @@ from onnx.defs import OpSchema
 
 from spritz import ir, ops
 from spritz.errors import UnsupportedError, VerificationError
+from spritz.frontend.onnx.lists import Datum, tensors_of
 from spritz.frontend.onnx.model import Model
 from spritz.frontend.onnx.node import HANDLERS, Context, NeedsValues, Node
 from spritz.frontend.onnx.protos import (
@@ -28,6 +29,8 @@ from spritz.frontend.onnx.protos import (
 from spritz.frontend.onnx.support import function_key, schema_of
 from spritz.limits import label
 from spritz.ops import ShapeError, Tensor
+
+_REBUILDS, _SPARE_NODES = 32, 10_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def convert(model: Model, arguments: Mapping[str, Argument], room: int) -> Conve
     """
     fixed: dict[str, ir.Value] = {}
     while True:
-        context = Context(room)
+        context = Context(room, _REBUILDS * model.node_count + _SPARE_NODES)
         inputs = {}
         for name, argument in arguments.items():
             x = ops.wrap(context.builder, fixed.get(name, argument.value), argument.shape)
@@ -65,7 +68,7 @@ def convert(model: Model, arguments: Mapping[str, Argument], room: int) -> Conve
             inputs[name] = ops.cast(x, model.inputs[name].dtype)
         try:
             outputs = _Scope(model, context, ChainMap(), model.opsets, {}).graph(model.proto.graph, inputs)
-            return Conversion(context.builder, outputs, frozenset(fixed))
+            return Conversion(context.builder, tensors_of(outputs, "the model's outputs"), frozenset(fixed))
         except NeedsValues as request:
             names = request.names
         except UnsupportedError:
@@ -94,7 +97,7 @@ def _default_attributes(schema: OpSchema) -> dict[str, AttributeProto]:
     return {name: formal.default_value for name, formal in schema.attributes.items() if formal.default_value.type}
 
 
-def _body_of(schema: Any, node: NodeProto, inputs: Sequence[Tensor | None], opset: int) -> FunctionProto:
+def _body_of(schema: Any, node: NodeProto, inputs: Sequence[Datum | None], opset: int) -> FunctionProto:
     """The operator's definition by other operators, for these input types."""
 
     def nearest(versions: list[int]) -> int:
@@ -102,7 +105,7 @@ def _body_of(schema: Any, node: NodeProto, inputs: Sequence[Tensor | None], opse
 
     types = [
         onnx.TypeProto()
-        if x is None
+        if not isinstance(x, Tensor)
         else onnx.helper.make_tensor_type_proto(
             onnx.helper.np_dtype_to_tensor_dtype(x.dtype),
             [dim if isinstance(dim, int) else None for dim in x.shape],
@@ -126,16 +129,16 @@ def _body_of(schema: Any, node: NodeProto, inputs: Sequence[Tensor | None], opse
 class _Scope:
     model: Model
     context: Context
-    names: ChainMap[str, Tensor | None]
+    names: ChainMap[str, Datum | None]
     opsets: Opsets
     arguments: Mapping[str, AttributeProto]
     """The attributes of the function that is being expanded."""
     origin: str = ""
     """The model's own node, inside the definition of a standard operator."""
 
-    def graph(self, graph: GraphProto, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+    def graph(self, graph: GraphProto, inputs: Mapping[str, Datum]) -> list[Datum]:
         weights = {tensor.name: tensor for tensor in graph.initializer}
-        names: dict[str, Tensor | None] = dict(inputs)
+        names: dict[str, Datum | None] = dict(inputs)
         for name, tensor in (weights | {t.values.name: t for t in graph.sparse_initializer}).items():
             if name not in names:
                 names[name] = ops.wrap(self.context.builder, self.model.constant(tensor, name))
@@ -146,7 +149,7 @@ class _Scope:
             raise ModelError(f"an output of the graph '{label(graph.name)}' has no value")
         return [x for x in outputs if x is not None]
 
-    def subgraph(self, graph: GraphProto, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def subgraph(self, graph: GraphProto, arguments: Sequence[Datum]) -> list[Datum]:
         if len(arguments) != len(graph.input):
             raise ModelError(f"its subgraph takes {len(graph.input)} inputs, but is given {len(arguments)}")
         origin = self.context.builder.origin
@@ -155,24 +158,27 @@ class _Scope:
         finally:
             self.context.builder.origin = origin
 
-    def look_up(self, name: str) -> Tensor | None:
+    def look_up(self, name: str) -> Datum | None:
         if name and name not in self.names:
             raise ModelError(f"'{label(name)}' is used before it is defined")
         return self.names[name] if name else None
 
     def nodes(self, nodes: Iterable[NodeProto]) -> None:
         for proto in nodes:
+            self.context.budget -= not self.origin
+            if self.context.budget < 0:
+                raise UnsupportedError("too many nested loops and branches carry sizes that vary")
             self.context.builder.origin = self.origin or describe(proto)
             with contextlib.nullcontext() if self.origin else _blaming(describe(proto)):
                 outputs = self.node(proto, [self.look_up(name) for name in proto.input])
                 if any(proto.output[len(outputs) :]):
                     raise ModelError(f"it has {len(outputs)} outputs, not {len(proto.output)}")
                 for name, x in zip(proto.output, outputs, strict=False):
-                    if name and x is not None:
+                    if name and isinstance(x, Tensor):
                         check_size(x.value.shape)
                     self.names[name] = x
 
-    def node(self, proto: NodeProto, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
+    def node(self, proto: NodeProto, inputs: list[Datum | None]) -> Sequence[Datum | None]:
         attributes = {
             a.name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
             for a in proto.attribute
@@ -196,15 +202,15 @@ class _Scope:
         values = {name: value_of(attribute) for name, attribute in attributes.items()}
         node = Node(self.context, schema, values, inputs, [bool(name) for name in proto.output], self.subgraph)
         results = HANDLERS[schema.name](node, *inputs)
-        return [results] if isinstance(results, Tensor) else results
+        return results if isinstance(results, Sequence) else [results]
 
     def call(
         self,
         function: FunctionProto,
-        inputs: Sequence[Tensor | None],
+        inputs: Sequence[Datum | None],
         arguments: Mapping[str, AttributeProto],
         origin: str,
-    ) -> list[Tensor | None]:
+    ) -> list[Datum | None]:
         names = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         opsets = self.opsets | opsets_of(function.opset_import)
         inner = _Scope(self.model, self.context, ChainMap(names), opsets, arguments, origin)

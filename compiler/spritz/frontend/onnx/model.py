@@ -80,7 +80,7 @@ class Model:
             self.proto, what = _load(Path(source)), str(source)
         if not self.proto.graph.output or not self.proto.opset_import:
             raise ModelError(f"{what} is not a whole ONNX model: it lacks outputs or an opset")
-        survey(self.proto)
+        self.node_count = survey(self.proto)
         graph = self.proto.graph
         self.opsets = opsets_of(self.proto.opset_import)
         self.functions = {function_key(function): function for function in self.proto.functions}

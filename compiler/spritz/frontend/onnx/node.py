@@ -12,13 +12,14 @@ import onnx
 from spritz import ir, ops
 from spritz.errors import UnsupportedError
 from spritz.frontend.onnx.folding import SHAPE_LIKE, FoldingBuilder
+from spritz.frontend.onnx.lists import Datum
 from spritz.frontend.onnx.protos import check_size
 from spritz.ir import INT64, Const, Expr, Value
 from spritz.ir.expr import loads, reductions
 from spritz.ir.value import is_float
 from spritz.ops import Dim, ShapeError, Tensor
 
-Handler = Callable[..., Tensor | Sequence[Tensor | None]]
+Handler = Callable[..., Datum | Sequence[Datum | None]]
 _AnyHandler = TypeVar("_AnyHandler", bound=Handler)
 
 HANDLERS: dict[str, Handler] = {}
@@ -47,6 +48,8 @@ class Context:
     """The state of one conversion."""
 
     room: int
+    budget: int
+    """How many more nodes may be converted. A region is built again whenever a size in it turns out to vary."""
     builder: FoldingBuilder = field(default_factory=FoldingBuilder)
     inputs: dict[Value, str] = field(default_factory=dict)
     fallbacks: list[Value] = field(default_factory=list)
@@ -65,10 +68,10 @@ class Node:
     context: Context
     schema: onnx.defs.OpSchema
     attributes: dict[str, Any]
-    inputs: list[Tensor | None]
+    inputs: list[Datum | None]
     wanted: list[bool]
     """For each output, whether the graph names it."""
-    run: Callable[[onnx.GraphProto, Sequence[Tensor]], list[Tensor]]
+    run: Callable[[onnx.GraphProto, Sequence[Datum]], list[Datum]]
     """Converts a subgraph in this node's scope."""
 
     @property
@@ -104,7 +107,7 @@ class Node:
         if name in self.attributes:
             return ops.constant(self.builder, self[name])
         pairs = zip(self.schema.inputs, self.inputs, strict=False)
-        return next((tensor for formal, tensor in pairs if formal.name == name), None)
+        return next((tensor for formal, tensor in pairs if formal.name == name and isinstance(tensor, Tensor)), None)
 
     def array(self, x: Tensor) -> np.ndarray:
         """The contents of `x`, which the operator needs at compile time."""
@@ -129,9 +132,10 @@ class Node:
         return self.builder.elements(x.value)
 
     def single(self, x: Tensor, what: str) -> Expr:
-        """The one element of `x`."""
+        """The one element of `x`, as a constant if it is known."""
         ops.require(self.builder, ops.extent(ops.product(x.shape)).eq(1), f"{what} must have one element, not {x}")
-        return x.at(*[0] * x.rank)
+        array = self.builder.known(x.value) if x.is_static else None
+        return x.at(*[0] * x.rank) if array is None else Const(array.item(), x.dtype)
 
     def lengths(self, x: Tensor) -> list[Expr]:
         """`scalars` that become sizes. If integer inputs alone decide them, those inputs are fixed."""

@@ -27,7 +27,7 @@ OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 """A later definition of an operator may mean something else, so it is refused."""
 
-_RANDOM = ("Bernoulli",)  # Its body needs a random operator.
+_NOT_EXPANDED = ("Bernoulli", "SequenceMap")  # One is random, and the other's definition needs types of sequences.
 
 _NO_DATA = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=[0])
 
@@ -55,7 +55,7 @@ def is_supported(schema: OpSchema) -> bool:
         return has_body(schema)
     oldest = find_schema(schema.name, "", OLDEST_OPSET)
     in_range = (oldest.since_version if oldest else 0) <= schema.since_version <= NEWEST_OPSET
-    return in_range and schema.name not in _RANDOM and (schema.name in HANDLERS or has_body(schema))
+    return in_range and schema.name not in _NOT_EXPANDED and (schema.name in HANDLERS or has_body(schema))
 
 
 def schema_of(node: NodeProto, opsets: Opsets) -> OpSchema:
@@ -68,14 +68,14 @@ def schema_of(node: NodeProto, opsets: Opsets) -> OpSchema:
     return schema
 
 
-def survey(model: onnx.ModelProto) -> None:
-    """Raise ModelError for a malformed node, or one UnsupportedError that lists all that is lacking."""
+def survey(model: onnx.ModelProto) -> int:
+    """The number of nodes. Raises ModelError for a malformed one, or one UnsupportedError for all that is lacking."""
     surveyor = _Surveyor(model)
-    surveyor.graph(model.graph, opsets_of(model.opset_import), 0)
+    count, _ = surveyor.graph(model.graph, opsets_of(model.opset_import), 0)
     for port in (*model.graph.input, *model.graph.output):
         kind = port.type.WhichOneof("value")
         if kind not in ("tensor_type", None):
-            surveyor.note(f"{kind.removesuffix('_type')} values", f"'{label(port.name)}'")
+            surveyor.note(f"{kind.removesuffix('_type')}s as inputs or outputs", f"'{label(port.name)}'")
         elif port.type.tensor_type.elem_type:
             surveyor.element_type(port.type.tensor_type.elem_type, f"'{label(port.name)}'")
     if surveyor.missing:
@@ -85,6 +85,7 @@ def survey(model: onnx.ModelProto) -> None:
         )
         advice = "Export the model without them; docs/operators.md lists what is supported."
         raise UnsupportedError("\n".join(["the model uses what Spritz cannot compile:", *lines, advice]))
+    return count
 
 
 class _Surveyor:

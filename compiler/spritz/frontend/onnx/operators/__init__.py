@@ -10,11 +10,12 @@ from spritz.frontend.onnx.operators import (
     recurrent,
     reductions,
     selection,
+    sequences,
     shapes,
     spectral,
 )
 
 __all__ = [
     "control", "images", "indexing", "layers", "pointwise", "quantized", "recurrent", "reductions",
-    "selection", "shapes", "spectral",
+    "selection", "sequences", "shapes", "spectral",
 ]  # fmt: skip

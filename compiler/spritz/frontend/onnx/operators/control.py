@@ -9,6 +9,7 @@ from onnx import GraphProto
 
 from spritz import ir, ops
 from spritz.errors import UnsupportedError
+from spritz.frontend.onnx.lists import Crossing, Datum, tensors_of
 from spritz.frontend.onnx.node import Node, handles
 from spritz.ir import BOOL, INT64, Const, Expr
 from spritz.ops import ShapeError, Tensor
@@ -16,61 +17,59 @@ from spritz.ops import ShapeError, Tensor
 _Trip = tuple[Expr, Sequence[Tensor], Sequence[Tensor]]
 
 
-def _flag(node: Node, x: Tensor) -> Expr:
-    if x.dtype != BOOL:
+def _flag(node: Node, x: Datum) -> Expr:
+    if not isinstance(x, Tensor) or x.dtype != BOOL:
         raise ShapeError(f"a condition must be bool, not {x}")
-    return _folded(node, x, node.single(x, "a condition"))
-
-
-def _folded(node: Node, x: Tensor, element: Expr) -> Expr:
-    """The one `element` of `x`, as a constant if it is known."""
-    array = node.builder.known(x.value) if x.is_static else None
-    return element if array is None else Const(array.item(), x.dtype)
+    return node.single(x, "a condition")
 
 
 @handles("If")
-def branch(node: Node, condition: Tensor) -> Sequence[Tensor]:
+def branch(node: Node, condition: Tensor) -> Sequence[Datum]:
     flag = _flag(node, condition)
-    then, otherwise = node["then_branch"], node["else_branch"]
+    graphs = node["then_branch"], node["else_branch"]
     if isinstance(flag, Const):
-        return node.run(then if flag.value else otherwise, [])
+        return node.run(graphs[not flag.value], [])
     node.context.fallbacks.append(condition.value)
-    errors: list[ShapeError] = []
+    crossing, errors = Crossing(), []
 
     def arm(graph: GraphProto) -> list[Tensor] | None:
         """A branch that cannot take these shapes is only an error for the calls that enter it."""
         try:
-            return node.run(graph, [])
+            results = node.run(graph, [])
         except ShapeError as error:
             errors.append(error)
             node.builder.region.ops.clear()
             node.builder.check(ir.FALSE, "ValueError", f"{node.builder.origin}: {error}")
             return None
+        return crossing.flatten(results)
 
-    results = ops.branch(node.builder, flag, functools.partial(arm, then), functools.partial(arm, otherwise))
+    results = crossing.settle(lambda: ops.branch(node.builder, flag, *(functools.partial(arm, g) for g in graphs)))
     if results is None:
         raise errors[0]
-    return results
+    return crossing.restore(results)
 
 
 @handles("Loop")
-def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = None, *inits: Tensor) -> list[Tensor]:
-    body, builder = node["body"], node.builder
+def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = None, *inits: Datum) -> list[Datum]:
+    body, builder, crossing = node["body"], node.builder, Crossing()
     trips = ir.as_expr(ir.UNBOUNDED)
     if limit is not None:
-        trips = ir.apply("min", _folded(node, limit, node.single(limit, "a trip count")), trips)
+        trips = ir.apply("min", ir.cast(node.single(limit, "a trip count"), INT64), trips)
+    proceed = ir.TRUE if condition is None else _flag(node, condition)
     # With a trip count and no condition, ONNX says that the body's own condition is ignored.
     counted = limit is not None and condition is None
     index_shape, flag_shape = ([1] * len(info.type.tensor_type.shape.dim) for info in body.input[:2])
 
     def trip(index: Expr, carried: list[Tensor]) -> _Trip:
         arguments = [ops.full(builder, index_shape, index, INT64), ops.full(builder, flag_shape, True, BOOL)]
-        again, *results = node.run(body, [*arguments, *carried])
-        return ir.TRUE if counted else _flag(node, again), results[: len(inits)], results[len(inits) :]
+        again, *results = node.run(body, [*arguments, *crossing.restore(carried)])
+        outputs = tensors_of(results[len(inits) :], "the scan outputs")
+        return ir.TRUE if counted else _flag(node, again), crossing.flatten(results[: len(inits)]), outputs
 
-    proceed = ir.TRUE if condition is None else _flag(node, condition)
-    finals, stacks = ops.loop(builder, trips, proceed, inits, trip, node.context.room)
-    return [*finals, *stacks]
+    finals, stacks = crossing.settle(
+        lambda: ops.loop(builder, trips, proceed, crossing.flatten(inits), trip, node.context.room)
+    )
+    return [*crossing.restore(finals), *stacks]
 
 
 def _scan(node: Node, states: Sequence[Tensor], sequences: Sequence[Tensor]) -> list[Tensor]:
@@ -86,7 +85,7 @@ def _scan(node: Node, states: Sequence[Tensor], sequences: Sequence[Tensor]) -> 
             ops.squeeze(ops.narrow(x, axis, ops.extent(steps) - 1 - index if reverse else index, 1), axis)
             for x, axis, reverse in zip(sequences, axes, backward, strict=True)
         ]
-        results = node.run(node["body"], [*carried, *items])
+        results = tensors_of(node.run(node["body"], [*carried, *items]), "the outputs of a scan")
         return ir.TRUE, results[: len(states)], results[len(states) :]
 
     room = max(node.context.room, ops.capacity(steps))

@@ -10,6 +10,7 @@ import numpy as np
 
 from spritz import ir, ops
 from spritz.errors import UnsupportedError
+from spritz.frontend.onnx.lists import Datum
 from spritz.frontend.onnx.node import Node, handles
 from spritz.frontend.onnx.protos import dtype_of
 from spritz.ir import BOOL, FLOAT64, Expr
@@ -164,7 +165,7 @@ def bit_cast(node: Node, x: Tensor) -> Tensor:
 
 
 @handles("Identity", "OptionalGetElement")
-def identity(node: Node, x: Tensor) -> Tensor:
+def identity(node: Node, x: Datum) -> Datum:
     return x
 
 
