@@ -67,9 +67,7 @@ def _scan(params: dict[str, Any], operands: list[Any], decide: Decide) -> list[A
     produced = []
     for step in range(params["length"])[::direction]:
         items = list(map(partial(jax.lax.index_in_dim, index=step, keepdims=False), sequences))
-        carried, outputs = _split(
-            _evaluate(params["jaxpr"], constants + carried + items, decide), len(carried)
-        )
+        carried, outputs = _split(_evaluate(params["jaxpr"], constants + carried + items, decide), len(carried))
         produced.append(outputs)
     return carried + [jnp.stack(column) for column in zip(*produced[::direction], strict=True)]
 

@@ -2,7 +2,7 @@
 results: results/quick
 build: build/quick
 largest_batch: 1
-skip: [skipnet, torch_compile, openvino, run25, run75]
+skip: [skipnet, suite, torch_compile, openvino, run25, run75]
 seconds: 0.3
 time_limit: 15
 attempts: 1

@@ -5,7 +5,7 @@ tiny: true
 threads: 1
 largest_batch: 1
 skip:
-  [lstm, nasrnn, nasrnn_short, attention, skipnet,
+  [lstm, nasrnn, nasrnn_short, attention, skipnet, suite,
    eager, torchscript, torch_compile, openvino, scheduled, run0, run25, run75]
 seconds: 0.02
 time_limit: 120

@@ -39,9 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("models", nargs="+", metavar="MODEL", help="models or groups, such as lstm or paper")
     compare.add_argument("--systems", nargs="+", default=[*FAST_PEERS, "spritz"], metavar="SYSTEM")
     compare.add_argument("--batch", type=int, nargs="+", default=[1])
-    compare.add_argument(
-        "--options", type=_setting, nargs="+", default=[], metavar="KEY=VALUE", help="of Spritz"
-    )
+    compare.add_argument("--options", type=_setting, nargs="+", default=[], metavar="KEY=VALUE", help="of Spritz")
     compare.add_argument("--keep-peers", action="store_true", help="reuse the peers' last timings")
     compare.add_argument("--prepare", action="store_true", help="export and compile, but time nothing")
     compare.set_defaults(command=_compare)
@@ -72,9 +70,7 @@ def _run(arguments: argparse.Namespace) -> list[str]:
             raise HarnessError(f"there is no target {target}; choose from {', '.join(plan.targets)}")
         if not plan.targets[target]:
             print(plan.why_empty(target))
-    return runner.run(
-        plan, runner.in_order(step for name in arguments.targets for step in plan.targets[name])
-    )
+    return runner.run(plan, runner.in_order(step for name in arguments.targets for step in plan.targets[name]))
 
 
 def _compare(arguments: argparse.Namespace) -> list[str]:
@@ -105,9 +101,7 @@ def _compare(arguments: argparse.Namespace) -> list[str]:
         if step.spec["ours"] or not arguments.keep_peers:
             step.output.unlink(missing_ok=True)
     errors = runner.run(plan, steps)
-    bars = [
-        bar if Path(bar["record"] or "").is_file() else bar | {"record": None} for bar in table.spec["bars"]
-    ]
+    bars = [bar if Path(bar["record"] or "").is_file() else bar | {"record": None} for bar in table.spec["bars"]]
     print(console.render(collect.gather(bars)))
     return errors
 

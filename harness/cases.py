@@ -36,9 +36,7 @@ def cases(config: Config, name: str, device: str) -> list[Case]:
             and (device == "cpu" or device in system["devices"])
         )
 
-    combinations = itertools.product(
-        experiment["batches"], chosen("models"), chosen("systems"), chosen("variants")
-    )
+    combinations = itertools.product(experiment["batches"], chosen("models"), chosen("systems"), chosen("variants"))
     candidates = (Case(model, batch, variant, system) for batch, model, system, variant in combinations)
     return list(filter(applies, candidates))
 

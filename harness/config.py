@@ -13,7 +13,7 @@ from harness.sources import module_file
 
 Config = dict[str, Any]
 
-DEFAULTS = [ROOT / "config" / name for name in ("config.yaml", "experiments.yaml")]
+DEFAULTS = [ROOT / "config" / name for name in ("config.yaml", "experiments.yaml", "suite.yaml")]
 SCHEMA = ROOT / "workflow" / "schemas" / "config.schema.yaml"
 
 
@@ -47,9 +47,7 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> Config:
 
 def expand(names: Iterable[str], table: Mapping[str, Any]) -> list[str]:
     """The keys of `table` that `names` give directly or by group, in that order."""
-    members = [
-        key for name in names for key, entry in table.items() if name in (key, *entry.get("groups", ()))
-    ]
+    members = [key for name in names for key, entry in table.items() if name in (key, *entry.get("groups", ()))]
     return list(dict.fromkeys(members))
 
 
@@ -59,9 +57,7 @@ def _check_schema(config: Config) -> None:
         return
     import jsonschema
 
-    error = jsonschema.exceptions.best_match(
-        jsonschema.Draft202012Validator(read(SCHEMA)).iter_errors(config)
-    )
+    error = jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(read(SCHEMA)).iter_errors(config))
     if error is not None:
         raise _bad_key(".".join(map(str, error.absolute_path)), error.message)
 
@@ -72,8 +68,7 @@ def _fill_defaults(config: Config) -> None:
 
     def fill(section: str, defaults: Config, named: str | None = None) -> None:
         config[section] = {
-            name: defaults | ({named: name} if named else {}) | entry
-            for name, entry in config[section].items()
+            name: defaults | ({named: name} if named else {}) | entry for name, entry in config[section].items()
         }
 
     fill("models", {"about": "", "groups": [], "batches": [1], "options": {}}, named="source")

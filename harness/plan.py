@@ -72,9 +72,7 @@ class Plan:
         self.build = Path(config["build"], config["device"])
         self.local = ResultSet(Path(config["results"], config["device"]), config["device"])
         self.steps: dict[Path, Step] = {}
-        self.targets: dict[str, list[Step]] = {
-            name: [] for name in (*config["experiments"], "tables", "report")
-        }
+        self.targets: dict[str, list[Step]] = {name: [] for name in (*config["experiments"], "tables", "report")}
         for results in (self.local, *_imported_sets(Path(config["results"], "imported"))):
             self._present(results)
         self.targets["all"] = [step for steps in self.targets.values() for step in steps]
@@ -82,9 +80,7 @@ class Plan:
     def why_empty(self, target: str) -> str:
         needed = self.config["experiments"].get(target, {}).get("device", self.local.device)
         if needed == self.local.device:
-            return (
-                f"{target} has nothing to show: `skip` and `largest_batch` leave out all of its measurements."
-            )
+            return f"{target} has nothing to show: `skip` and `largest_batch` leave out all of its measurements."
         hardware = {"cpu": "the CPU", "cuda": "an NVIDIA GPU", "rocm": "an AMD GPU with ROCm"}[needed]
         return (
             f"{target} needs {hardware}, and this run is for {self.local.device}. On such a machine run\n"
@@ -109,9 +105,7 @@ class Plan:
         data = {name: str(step.output) for name, step in collected.items()}
         sources = {name: step for name, step in collected.items() if self._is_tabulated(name)}
         spec = {"data": {name: data[name] for name in sources}, "claims": self.config["claims"]}
-        tables = self._add(
-            Step("tables", results.folder / "tables" / "models.csv", spec, list(sources.values()))
-        )
+        tables = self._add(Step("tables", results.folder / "tables" / "models.csv", spec, list(sources.values())))
         titles = {name: self.config["experiments"][name]["title"] for name in collected}
         absent = [self.why_empty(name) for name in self.config["experiments"] if name not in collected]
         spec = {"data": data, "titles": titles, "absent": [] if results.imported else absent}
@@ -146,9 +140,7 @@ class Plan:
         return case._asdict() | {
             "model_label": model["label"],
             "about": model["about"],
-            "system_label": self.config["experiments"][experiment]["labels"].get(
-                case.system, system["label"]
-            ),
+            "system_label": self.config["experiments"][experiment]["labels"].get(case.system, system["label"]),
             "peer": "peers" in system["groups"],
             "colour": system["colour"],
             "variant_label": variant["label"],
@@ -184,9 +176,7 @@ class Plan:
 
     def _export(self, case: Case) -> Step:
         file_format = self.config["systems"][case.system]["format"]
-        spec = {
-            key: self._system_spec(case)[key] for key in ("model", "traced", "ports", "ours", "time_limit")
-        }
+        spec = {key: self._system_spec(case)[key] for key in ("model", "traced", "ports", "ours", "time_limit")}
         if file_format == "weights":
             # The adapter, not the export, ports and traces these.
             spec |= {"model": self._model_spec(case, {}), "traced": False, "ports": None}

@@ -31,9 +31,7 @@ class Attention(nn.Module):
         return keys, values, x
 
 
-def build(
-    batch: int, count: int, heads: int = 12, width: int = 64, start: int = 32, length: int = 64
-) -> Workload:
+def build(batch: int, count: int, heads: int = 12, width: int = 64, start: int = 32, length: int = 64) -> Workload:
     def cache() -> Tensor:
         rows = torch.randn(batch, heads, length, width)
         rows[:, :, start:] = 0

@@ -50,9 +50,7 @@ def policy(batch: int, blocks: int, share: float) -> Tensor:
     return 0.5 * keep + 0.49 * torch.rand(batch, blocks)
 
 
-def build(
-    batch: int, count: int, channels: int = 16, depth: int = 5, image: int = 32, share: float = 0.5
-) -> Workload:
+def build(batch: int, count: int, channels: int = 16, depth: int = 5, image: int = 32, share: float = 0.5) -> Workload:
     module = BlockDrop(channels, depth)
     return Workload(
         module, [(torch.randn(batch, 3, image, image), policy(batch, 3 * depth, share)) for _ in range(count)]

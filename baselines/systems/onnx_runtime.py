@@ -65,10 +65,7 @@ def _feeds(session: ort.InferenceSession, arrays: Arrays) -> dict[str, np.ndarra
 
 def _bind_on_gpu(session: ort.InferenceSession, arrays: Arrays) -> Sequence[Any]:
     binding = session.io_binding()
-    values = {
-        name: ort.OrtValue.ortvalue_from_numpy(array, "cuda")
-        for name, array in _feeds(session, arrays).items()
-    }
+    values = {name: ort.OrtValue.ortvalue_from_numpy(array, "cuda") for name, array in _feeds(session, arrays).items()}
     for name, value in values.items():
         binding.bind_ortvalue_input(name, value)
     for output in session.get_outputs():

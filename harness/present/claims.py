@@ -12,9 +12,7 @@ CLOSE_ENOUGH = 0.8
 
 def judge(claims: list[dict[str, Any]], frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
     columns = ["Claim", "Paper", "Measured", "Direction", "Size"]
-    return pd.DataFrame(
-        [_verdict(claim, frames.get(claim["experiment"])) for claim in claims], columns=columns
-    )
+    return pd.DataFrame([_verdict(claim, frames.get(claim["experiment"])) for claim in claims], columns=columns)
 
 
 def _verdict(claim: dict[str, Any], frame: pd.DataFrame | None) -> list[str]:
@@ -38,9 +36,7 @@ def _side(frame: pd.DataFrame, claim: dict[str, Any], side: str) -> pd.DataFrame
         if column in wanted:
             frame = frame[frame[column] == wanted[column]]
     if "systems" in wanted:
-        frame = frame[
-            frame["system"].isin(wanted["systems"]) | (frame["peer"] & ("peers" in wanted["systems"]))
-        ]
+        frame = frame[frame["system"].isin(wanted["systems"]) | (frame["peer"] & ("peers" in wanted["systems"]))]
     return frame
 
 

@@ -89,13 +89,9 @@ def _draw_bars(axes: Axes, rows: pd.DataFrame, slots: int, kernel_time: bool) ->
             text += f" ({row['kernel_share']:.0%})"
             inside = row["kernel_share"] * row["latency_ms"]
             axes.barh(position, row["latency_ms"] - inside, 0.72, left=inside, **HATCHED)
-        _annotate(
-            axes, position, row["high_ms"], text, weight="bold" if row["system"] == "spritz" else "normal"
-        )
+        _annotate(axes, position, row["high_ms"], text, weight="bold" if row["system"] == "spritz" else "normal")
     longest = rows["high_ms"].max() if rows["high_ms"].notna().any() else 1
-    _finish_bars(
-        axes, list(_bar_labels(rows)), slots, longest * (1.55 if kernel_time else 1.3), "Latency (ms)"
-    )
+    _finish_bars(axes, list(_bar_labels(rows)), slots, longest * (1.55 if kernel_time else 1.3), "Latency (ms)")
 
 
 def _draw_speedups(axes: Axes, gains: pd.DataFrame, slots: int) -> None:
@@ -161,9 +157,7 @@ def _caption(frame: pd.DataFrame, experiment: dict[str, Any]) -> str:
         "Float32; medians with 95% confidence intervals.",
     ]
     if experiment.get("kernel_time"):
-        parts.append(
-            "In brackets: the share of time in kernels, by a profiler; the hatched part is the rest."
-        )
+        parts.append("In brackets: the share of time in kernels, by a profiler; the hatched part is the rest.")
     if frame["noisy"].eq(True).any() and "against" not in experiment:
         parts.append("* Still noisy after repeating.")
     timeouts = frame.loc[frame["status"] == "timeout", "reason"]

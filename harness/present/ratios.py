@@ -43,9 +43,7 @@ def geometric_mean(values: pd.Series) -> float:
 
 def rounded(value: float) -> str:
     """Three significant digits, without an exponent."""
-    return np.format_float_positional(value, precision=3, unique=False, fractional=False, trim="k").rstrip(
-        "."
-    )
+    return np.format_float_positional(value, precision=3, unique=False, fractional=False, trim="k").rstrip(".")
 
 
 def latency_text(row: pd.Series) -> str:

@@ -53,9 +53,7 @@ def _describe(rows: pd.DataFrame) -> dict[str, pd.Series]:
 
 def _gaps(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows[rows["status"] != "ok"]
-    return pd.DataFrame(
-        _describe(rows) | {"Outcome": rows["status"].map(STATUS_WORDS), "Reason": rows["reason"]}
-    )
+    return pd.DataFrame(_describe(rows) | {"Outcome": rows["status"].map(STATUS_WORDS), "Reason": rows["reason"]})
 
 
 def _setups(rows: pd.DataFrame) -> pd.DataFrame:

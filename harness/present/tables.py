@@ -83,12 +83,8 @@ def _speedups(rows: pd.DataFrame) -> pd.DataFrame:
         for _, row in gains.iterrows():
             latencies = rounded(row["latency_ms"]), rounded(row["latency_ms_faster"])
             table.append([row["model_label"], str(batch), row["system_label"], *latencies, ratio_text(row)])
-        table.append(
-            ["Geometric mean", str(batch), "", "", "", f"{rounded(geometric_mean(gains['ratio']))}×"]
-        )
-    return pd.DataFrame(
-        table, columns=["Model", "Batch", "Fastest peer", "Peer (ms)", "Spritz (ms)", "Speed-up"]
-    )
+        table.append(["Geometric mean", str(batch), "", "", "", f"{rounded(geometric_mean(gains['ratio']))}×"])
+    return pd.DataFrame(table, columns=["Model", "Batch", "Fastest peer", "Peer (ms)", "Spritz (ms)", "Speed-up"])
 
 
 def _markdown(table: pd.DataFrame) -> str:
@@ -99,7 +95,5 @@ def _markdown(table: pd.DataFrame) -> str:
 
 
 def _latex(table: pd.DataFrame) -> str:
-    styled = (
-        table.style.hide(axis="index").format(escape="latex").format_index(escape="latex", axis="columns")
-    )
+    styled = table.style.hide(axis="index").format(escape="latex").format_index(escape="latex", axis="columns")
     return styled.to_latex(hrules=True).translate(str.maketrans(LATEX_SYMBOLS))

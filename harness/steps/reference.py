@@ -55,9 +55,7 @@ def read(path: Path) -> Reference:
             return [_aligned(file.get_tensor(name)) for name in itertools.takewhile(keys.__contains__, names)]
 
         calls = range(facts["rotation"])
-        return Reference(
-            [group("inputs", call) for call in calls], [group("outputs", call) for call in calls], facts
-        )
+        return Reference([group("inputs", call) for call in calls], [group("outputs", call) for call in calls], facts)
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:

@@ -17,9 +17,7 @@ def build(model: dict[str, Any], count: int = 1, family: str | None = None) -> W
     import models
 
     try:
-        workload = models.load(
-            model["source"], model["batch"], tiny=model["tiny"], count=count, **model["options"]
-        )
+        workload = models.load(model["source"], model["batch"], tiny=model["tiny"], count=count, **model["options"])
     except (TypeError, ValueError) as error:
         raise HarnessError(f"cannot build the model {model['source']}: {error}") from error
     port = ports.find(family, model["source"])

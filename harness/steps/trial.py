@@ -28,9 +28,7 @@ def run(spec: Spec, channel: Channel) -> None:
     trial = Trial(spec, channel)
     job = make_job(spec, trial.reference.inputs[0])
     trial.try_setups(adapter, job)
-    may_drop_threads = (
-        job.device == "cpu" and job.threads > 1 and not getattr(adapter, "FIXED_THREADS", False)
-    )
+    may_drop_threads = job.device == "cpu" and job.threads > 1 and not getattr(adapter, "FIXED_THREADS", False)
     if may_drop_threads and trial.best < SMALL_MODEL_SECONDS:
         trial.try_setups(adapter, dataclasses.replace(job, threads=1))
 
@@ -104,9 +102,7 @@ class Trial:
         samples = [float(f"{seconds / len(calls):.5g}") for seconds in taken.samples]
         if statistics.median(samples) < self.best:
             self.best = statistics.median(samples)
-            setup = runner.setup + (
-                f"; {threads} thread{'s' * (threads > 1)}" if self.spec["device"] == "cpu" else ""
-            )
+            setup = runner.setup + (f"; {threads} thread{'s' * (threads > 1)}" if self.spec["device"] == "cpu" else "")
             outcome: Outcome = {"status": "ok", "setup": setup, "error": error, **self.costs}
             outcome |= taken._replace(samples=samples)._asdict()
             self.channel.report(outcome)

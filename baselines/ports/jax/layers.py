@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.nn import sigmoid
+from jax.nn import sigmoid, standardize
 
 Weights = dict[str, np.ndarray]
 Layer = Callable[[Array], Array]
@@ -53,12 +53,17 @@ def conv_norm(weights: Weights, name: str, stride: int = 1) -> Layer:
 
     def layer(x: Array) -> Array:
         layouts = ("NHWC", "HWIO", "NHWC")
-        return (
-            lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layouts) + bias
-        )
+        return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layouts) + bias
 
     return layer
 
 
 def channels_last(image: Array) -> Array:
     return image.transpose(0, 2, 3, 1)
+
+
+def layer_norm(weights: Weights, name: str) -> Layer:
+    def layer(x: Array) -> Array:
+        return standardize(x, epsilon=NORM_EPSILON) * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    return layer

@@ -1,0 +1,1 @@
+"""JAX versions of the second suite."""

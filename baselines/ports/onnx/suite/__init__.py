@@ -1,0 +1,1 @@
+"""Spellings of the second suite for ONNX."""
