@@ -43,7 +43,8 @@ def geometric_mean(values: pd.Series) -> float:
 
 def rounded(value: float) -> str:
     """Three significant digits, without an exponent."""
-    return np.format_float_positional(value, precision=3, unique=False, fractional=False, trim="k").rstrip(".")
+    exponent = int(f"{value:.2e}".partition("e")[2])
+    return f"{value:.{max(2 - exponent, 0)}f}"
 
 
 def latency_text(row: pd.Series) -> str:

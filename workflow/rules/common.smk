@@ -27,6 +27,7 @@ RUN_STEP = (
     "{HARNESS} step {RESOLVED_CONFIG:q} {output[0]:q} > {log:q} 2>&1 || {{ tail -n 5 {log:q} >&2; exit 1; }}"
 )
 TIMED_THREADS = workflow.cores if plan.config["exclusive"] else 1
+GPUS = 0 if plan.local.device == "cpu" else 1
 
 
 def step(pattern, wildcards):

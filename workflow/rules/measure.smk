@@ -43,6 +43,8 @@ rule compile:
     params:
         digest(COMPILE),
     threads: TIMED_THREADS
+    resources:
+        gpu=GPUS,
     shell:
         RUN_STEP
 
@@ -58,5 +60,7 @@ rule measure:
     params:
         digest(RECORD),
     threads: TIMED_THREADS
+    resources:
+        gpu=GPUS,
     shell:
         RUN_STEP
