@@ -59,6 +59,9 @@ def test_reductions_along_each_axis(arch):
         for axis in range(3):
             yield from (ops.reduce(name, x, [axis]) for name in ("add", "max"))
             yield from (ops.argmax(x, axis), ops.reduce("min", counts, [axis]), ops.reduce("or", flags, [axis]))
+            # None of these has zero for its identity, so lanes beyond the edge would show.
+            yield from (ops.reduce(name, ops.apply("exp", x * 0.1), [axis]) for name in ("min", "mul", "add"))
+            yield ops.reduce("min", ops.apply("abs", counts) + 1, [axis])
         yield ops.reduce("add", counts)
 
     check_native(graph_of(reductions, *arrays), *arrays, arch=arch)

@@ -141,7 +141,7 @@ class _Lowering:
 
         # Lanes beyond an edge may compute what they like in a tile, but must not touch the memory outside.
         edge = [guard for guard in guards if lane in guard.vars]
-        reducing = block.loops_of(block.reduction)
+        reducing = block.loops_of((*block.reduction, *block.partial))
         exact = all_of(guard for guard in edge if guard.vars & reducing or guard in lifted)
         if lane is not None and edge:
             roomy = {packing.slot for packing in self.packings}

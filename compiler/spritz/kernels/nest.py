@@ -63,6 +63,8 @@ class Block:
     init: tuple[Assign, ...] = ()
     guards: tuple[Expr, ...] = ()
     """In terms of the loops, like `bindings`."""
+    partial: tuple[Var, ...] = ()
+    """Spatial axes that number partial results. All of their elements are used, even those that guards skip."""
     is_update: bool = False
     """A reduction whose init has moved to a block of its own."""
 

@@ -59,7 +59,8 @@ def _beside(block: Block, loops: Sequence[For], name: str, body: tuple[Assign, .
     feeding = block.loops_of(block.spatial)
     dropped = {loop.var for loop in loops} - feeding
     clones, renaming = clone_loops((loop for loop in loops if loop.var in feeding), name)
-    guards = tuple(guard for guard in block.guards if not guard.vars & dropped)
+    dropped_guards = dropped | block.loops_of(block.partial)
+    guards = tuple(guard for guard in block.guards if not guard.vars & dropped_guards)
     bindings = {axis: block.bindings[axis] for axis in block.spatial}
     return clones, Block(name, block.spatial, (), bindings, body, guards=guards).rebound(renaming)
 
@@ -124,6 +125,7 @@ def rfactor(nest: Nest, block: str, loop: str) -> Nest:
     partial = replace(
         partial,
         reduction=tuple(axis for axis in axes.values() if axis is not part),
+        partial=(*node.partial, part),
         bindings={**{axis: node.bindings[axis] for axis in node.spatial}, **{v: k for k, v in axes.items()}},
         body=map_assigns(partial.body, lambda exprs: substitute(exprs, moved)),
     )
