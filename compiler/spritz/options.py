@@ -25,6 +25,14 @@ class Options:
     """Merge operators into one kernel."""
     hoist: bool = True
     """Move work that is the same on every trip out of its loop."""
+    distribute: bool = True
+    """Split a loop so that products outside its recurrences become one matmul over many trips."""
+    tabulate: bool = True
+    """In a loop, look up the product of an embedding and a weight in a table of at most 16 MiB."""
+    batch_calls: bool = True
+    """Walk a recursion first, then compute calls that are ready as one batch."""
+    winograd: bool = True
+    """Use Winograd's method for the 3x3 convolutions that it makes cheaper."""
     verify: bool = False
     """Check the IR after every pass, and name the pass that broke it."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from spritz.ir.expr import Apply, Expr, Load, Reduce, Var, is_apply, loads, reductions, walk
+from spritz.ir.expr import Apply, Expr, Load, Reduce, Var, is_apply, reductions, walk
 from spritz.ir.graph import Compute
 from spritz.ir.scalar import OPERATORS
 
@@ -13,8 +13,12 @@ _ELEMENTS_PER_CYCLE = 24
 _BYTES_PER_CYCLE = 40
 
 
-def points(axes: Iterable[Var]) -> int:
-    return math.prod(axis.extent for axis in axes)
+Extents = Mapping[Var, int]
+"""Other extents for some axes, to cost a part of an operation."""
+
+
+def points(axes: Iterable[Var], extents: Extents | None = None) -> int:
+    return math.prod((extents or {}).get(axis, axis.extent) for axis in axes)
 
 
 def instructions(roots: Iterable[Expr]) -> int:
@@ -24,19 +28,27 @@ def instructions(roots: Iterable[Expr]) -> int:
     return sum(OPERATORS[name].cost if name in OPERATORS else 1 for name in names)
 
 
-def touched_bytes(access: Load) -> int:
-    return min(points(access.vars), access.source.type.size) * access.dtype.itemsize
+def touched_bytes(access: Load, extents: Extents | None = None) -> int:
+    whole = min(points(access.vars), access.source.type.size) * access.dtype.itemsize
+    return whole * points(access.vars, extents) // points(access.vars)
 
 
-def cycles(op: Compute) -> float:
+def traffic(op: Compute, extents: Extents | None = None) -> int:
+    """The bytes that `op` reads and writes, each counted once."""
+    written = sum(points(op.axes, extents) * store.value.dtype.itemsize for store in op.stores)
+    return written + sum(touched_bytes(access, extents) for access in op.loads())
+
+
+def arithmetic(op: Compute, extents: Extents | None = None) -> int:
+    total = points(op.axes, extents) * instructions(store.value for store in op.stores)
+    for node in reductions(op.expressions()):
+        total += points(node.vars, extents) * points(node.axes) * max(instructions(node.args), 1)
+    return total
+
+
+def cycles(op: Compute, extents: Extents | None = None) -> float:
     """What `op` takes on one core with wide vectors and its operands in cache."""
-    exprs = op.expressions()
-    arithmetic = points(op.axes) * instructions(store.value for store in op.stores)
-    for node in reductions(exprs):
-        arithmetic += points(node.vars) * points(node.axes) * max(instructions(node.args), 1)
-    traffic = sum(map(touched_bytes, loads(exprs)))
-    traffic += sum(points(op.axes) * store.value.dtype.itemsize for store in op.stores)
-    return max(arithmetic / _ELEMENTS_PER_CYCLE, traffic / _BYTES_PER_CYCLE)
+    return max(arithmetic(op, extents) / _ELEMENTS_PER_CYCLE, traffic(op, extents) / _BYTES_PER_CYCLE)
 
 
 def weight_factors(node: Reduce) -> tuple[Load, Expr] | None:

@@ -13,7 +13,7 @@ from spritz.ir.expr import Apply, Const, Expr, Linear, Load, Reduce, Var, is_app
 from spritz.ir.graph import Compute
 from spritz.ir.index import is_injective, is_whole, terms_of
 from spritz.ir.scalar import OPERATORS
-from spritz.ir.value import Value, is_float
+from spritz.ir.value import Value, constant, is_float
 
 Lookup = Callable[[Value], np.ndarray]
 Ranges = Mapping[Var, range]
@@ -180,3 +180,8 @@ def evaluate(op: Compute, lookup: Lookup) -> list[np.ndarray]:
                     values = values[::-1][last]
                 target.reshape(-1)[flat] = values
     return results
+
+
+def evaluate_constant(op: Compute) -> list[Value]:
+    """The results of an operation on constants, as constants."""
+    return [constant(array) for array in evaluate(op, lambda operand: np.asarray(operand.data))]

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import ChainMap, defaultdict
 from collections.abc import Hashable
 
-import numpy as np
-
 from spritz.ir.cost import points
-from spritz.ir.evaluate import evaluate
+from spritz.ir.evaluate import evaluate_constant
 from spritz.ir.expr import Apply, Const, Expr, Linear, Load, Var, loads, reductions, walk
 from spritz.ir.graph import Check, Compute, Graph, If, Loop, Op, Region, Renaming
 from spritz.ir.index import is_affine
@@ -166,9 +164,4 @@ def _known_results(op: Compute) -> list[Value] | None:
         return None
     if sum(r.type.size for r in op.results) > max(_SMALL_CONSTANT, sum(operand.type.size for operand in operands)):
         return None
-    return [constant(array) for array in evaluate(op, constant_data)]
-
-
-def constant_data(value: Value) -> np.ndarray:
-    assert value.data is not None
-    return value.data
+    return evaluate_constant(op)

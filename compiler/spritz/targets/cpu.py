@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from spritz.codegen.cpu import render_kernels, render_program
 from spritz.errors import ToolchainError
 from spritz.hardware import available_cores, detect_cpu, runnable_cpus
 from spritz.ir.cost import cycles
 from spritz.ir.graph import Compute, Graph
 from spritz.kernels.cpu_schedule import cpu_kernel
+from spritz.passes.distribute import distribute_loops
 from spritz.passes.fuse import fuse
 from spritz.passes.hoist import hoist_invariants
 from spritz.passes.pipeline import Pass
+from spritz.passes.products import split_concatenations, split_long_reductions, tabulate_products
+from spritz.passes.recursion import batch_recursion
 from spritz.passes.simplify import simplify
+from spritz.passes.winograd import use_winograd
+from spritz.passes.workers import Team, slice_for_workers
 from spritz.runtime.cpu import CpuProgram
 from spritz.runtime.executable import Executable
 from spritz.runtime.host import CpuHostDriven
@@ -34,10 +42,24 @@ def _workers(settings: Settings) -> int:
 
 def passes(settings: Settings) -> list[Pass]:
     options = settings.options
-    listed = [
+    across_control = options.level != "host"
+    team = Team(_workers(settings), detect_cpu(settings.arch).private_cache, _BARRIER_CYCLES)
+    listed: list[tuple[bool, str, Callable[[Graph], None]]] = [
         (True, "simplify", simplify),
+        (True, "split_concatenations", split_concatenations),
+        (options.tabulate and across_control, "tabulate", tabulate_products),
+        (True, "split_long_reductions", split_long_reductions),
         (options.hoist, "hoist", hoist_invariants),
+        (options.distribute and across_control, "distribute", distribute_loops),
+        (options.batch_calls and across_control, "batch_calls", batch_recursion),
         (options.fuse, "fuse", fuse),
+        (options.winograd, "winograd", use_winograd),
+        (
+            options.level in ("auto", "worker"),
+            "slice",
+            partial(slice_for_workers, team=team, always=options.level == "worker"),
+        ),
+        (options.fuse, "fuse_slices", fuse),
     ]
     return [(name, run) for enabled, name, run in listed if enabled]
 
