@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -15,39 +12,18 @@ from spritz import ir
 from spritz.frontend.onnx.protos import ModelError, array_of, dtype_of, opsets_of
 from spritz.frontend.onnx.support import function_key, survey
 from spritz.limits import label
+from spritz.ports import Port
 
 
-@dataclass(frozen=True)
-class Port:
-    """A declared input. A dimension that is not fixed is its name, or "?"; an unknown rank is None."""
-
-    name: str
-    dtype: np.dtype
-    shape: tuple[int | str, ...] | None
-    optional: bool = False
-    """Whether an initialiser stands in when it is not given."""
-
-    def __str__(self) -> str:
-        return f"{self.dtype.name}[{'...' if self.shape is None else ','.join(map(str, self.shape))}]"
-
-    def check(self, dtype: np.dtype, shape: Sequence[int]) -> None:
-        found = f"input '{label(self.name)}' must be {self}, not {dtype.name}[{','.join(map(str, shape))}]"
-        if dtype != self.dtype:
-            raise TypeError(found)
-        if self.shape is not None and (
-            len(shape) != len(self.shape)
-            or any(isinstance(dim, int) and dim != size for dim, size in zip(self.shape, shape, strict=True))
-        ):
-            raise ValueError(found)
-
-
-def declared_shape(info: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
-    if not info.type.tensor_type.HasField("shape"):
-        return None
-    return tuple(
+def _port(info: onnx.ValueInfoProto, optional: bool = False) -> Port:
+    declared = info.type.tensor_type
+    if not declared.elem_type:
+        raise ModelError(f"the input '{label(info.name)}' has no type")
+    shape = tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else label(dim.dim_param) or "?"
-        for dim in info.type.tensor_type.shape.dim
+        for dim in declared.shape.dim
     )
+    return Port(info.name, dtype_of(declared.elem_type), shape if declared.HasField("shape") else None, optional)
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -85,18 +61,13 @@ class Model:
         self.opsets = opsets_of(self.proto.opset_import)
         self.functions = {function_key(function): function for function in self.proto.functions}
         initialised = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-        self.inputs = {
-            info.name: Port(
-                info.name,
-                dtype_of(info.type.tensor_type.elem_type),
-                declared_shape(info),
-                info.name in initialised,
-            )
-            for info in graph.input
-        }
+        self.inputs = {info.name: _port(info, info.name in initialised) for info in graph.input}
         self.required = [port.name for port in self.inputs.values() if not port.optional]
         self.outputs = [info.name for info in graph.output]
         self._constants: dict[int, tuple[object, ir.Value]] = {}
+
+    def declared_outputs(self) -> list[Port]:
+        return [_port(info) for info in self.proto.graph.output if info.type.tensor_type.elem_type]
 
     def constant(self, tensor: onnx.TensorProto | onnx.SparseTensorProto, name: str) -> ir.Value:
         """One of the model's tensors, which all specialisations share."""

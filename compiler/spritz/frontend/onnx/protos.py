@@ -31,7 +31,7 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
 
 def describe(node: NodeProto) -> str:
     name = node.name or next(iter(node.output), "")
-    return label(f"{node.op_type} '{name}'")
+    return label(f"{node.op_type} '{name if len(name) <= 50 else '...' + name[-47:]}'")
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:

@@ -27,8 +27,9 @@ from spritz.structure import Form
 class OnnxModel(Source):
     """Takes arrays by position or by name, and numbers for scalars. Returns a list in the graph's order."""
 
-    def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
+    def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto, least_room: int = 0) -> None:
         self.model = Model(source)
+        self.least_room = least_room
         self.parameters = tuple(self.model.required)
 
     def examples(self) -> tuple[np.ndarray, ...] | None:
@@ -50,7 +51,7 @@ class OnnxModel(Source):
         leaves = self._by_name(request.arguments)
         params = signature.slot_values(request.arguments)
         arguments = {name: self._argument(name, leaf, params, request) for name, leaf in leaves.items()}
-        conversion = convert(self.model, arguments, request.room)
+        conversion = convert(self.model, arguments, max(request.room, self.least_room))
         fixed = [leaves[name] for name in conversion.fixed]
 
         def pinned(leaf: Any) -> signature.Node:

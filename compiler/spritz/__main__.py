@@ -1,0 +1,5 @@
+import sys
+
+from spritz.cli import main
+
+sys.exit(main())
