@@ -16,4 +16,4 @@ MAX_ELEMENTS = 2**40
 
 def label(text: str) -> str:
     """A name from a file, short and harmless in a terminal or in a comment of generated code."""
-    return re.sub(r"[*?\\]|[^ -~]", "_", text[:200])
+    return re.sub(r"[*?\\]|[^ -~]", "_", str(text[:200]))

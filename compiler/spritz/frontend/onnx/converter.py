@@ -52,14 +52,14 @@ class Conversion:
     """The inputs whose contents the graph was made for."""
 
 
-def convert(model: Model, arguments: Mapping[str, Argument], room: int) -> Conversion:
+def convert(model: Model, arguments: Mapping[str, Argument], room: int, lengths_vary: bool = False) -> Conversion:
     """`room` is the capacity of sizes that depend on data and have no bound.
 
     Raises NeedsValues if an argument without an array decides shapes.
     """
     fixed: dict[str, ir.Value] = {}
     while True:
-        context = Context(room, _REBUILDS * model.node_count + _SPARE_NODES)
+        context = Context(room, _REBUILDS * model.node_count + _SPARE_NODES, lengths_vary)
         inputs = {}
         for name, argument in arguments.items():
             x = ops.wrap(context.builder, fixed.get(name, argument.value), argument.shape)

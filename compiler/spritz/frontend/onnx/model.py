@@ -56,8 +56,14 @@ class Model:
             self.proto, what = _load(Path(source)), str(source)
         if not self.proto.graph.output or not self.proto.opset_import:
             raise ModelError(f"{what} is not a whole ONNX model: it lacks outputs or an opset")
-        self.node_count = survey(self.proto)
         graph = self.proto.graph
+        # Protobuf hands over a string that is not UTF-8 as bytes.
+        if not all(isinstance(info.name, str) for info in (*graph.input, *graph.output)):
+            raise ModelError(f"{what} has an input or output whose name is not text")
+        try:
+            self.node_count = survey(self.proto)
+        except UnicodeError:
+            raise ModelError(f"{what} has a node with a name that is not text") from None
         self.opsets = opsets_of(self.proto.opset_import)
         self.functions = {function_key(function): function for function in self.proto.functions}
         initialised = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}

@@ -50,6 +50,8 @@ class Context:
     room: int
     budget: int
     """How many more nodes may be converted. A region is built again whenever a size in it turns out to vary."""
+    lengths_vary: bool
+    """Whether inputs have been fixed so often that a single length is better left to run time."""
     builder: FoldingBuilder = field(default_factory=FoldingBuilder)
     inputs: dict[Value, str] = field(default_factory=dict)
     fallbacks: list[Value] = field(default_factory=list)
@@ -138,23 +140,20 @@ class Node:
         return x.at(*[0] * x.rank) if array is None else Const(array.item(), x.dtype)
 
     def lengths(self, x: Tensor) -> list[Expr]:
-        """`scalars` that become sizes. If integer inputs alone decide them, those inputs are fixed."""
+        """`scalars` that become sizes. Inputs that hold them, give or take some arithmetic, are fixed."""
         elements = self.scalars(x)
-        sources = [node.source for node in loads(elements)]
-        if not sources:
+        unknown = sum(not isinstance(element, Const) for element in elements)
+        if not unknown or (unknown == 1 and self.context.lengths_vary):
             return elements
-        roots = self.builder.ancestry(sources)[1]
-        direct = x.value in roots or not any(is_float(root.dtype) for root in roots)
-        if x.value in self.builder.steady or (
-            direct and self.context.deciding_inputs(sources) and not self._counts_data(sources)
-        ):
+        if x.value in self.builder.steady or self._is_held_by_inputs(x.value):
             return [Const(number, x.dtype) for number in self.array(x).reshape(-1)]
         return elements
 
-    def _counts_data(self, values: list[Value]) -> bool:
-        """Whether more than arithmetic on shapes leads to `values`, so that they may differ at every call."""
-        steps = self.builder.ancestry(values)[0]
-        return any(not isinstance(op, ir.Compute) or reductions(op.expressions()) for op in steps)
+    def _is_held_by_inputs(self, value: Value) -> bool:
+        steps, roots = self.builder.ancestry([value])
+        measures_data = any(not isinstance(op, ir.Compute) or reductions(op.expressions()) for op in steps)
+        from_integers = value in roots or not any(is_float(root.dtype) for root in roots)
+        return from_integers and not measures_data and bool(self.context.deciding_inputs([value]))
 
     def dimension(self, length: Expr, most: int | None = None) -> Dim:
         """A size, with a capacity from its bounds, from `most`, or else from the conversion's room."""

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from spritz import ir, ops, signature
-from spritz.arguments import summarise
+from spritz.arguments import STATIC_SHAPES, summarise
 from spritz.arrays import arrays_of
 from spritz.frontend.onnx.converter import Argument, convert
 from spritz.frontend.onnx.model import Model
@@ -30,6 +30,7 @@ class OnnxModel(Source):
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto, least_room: int = 0) -> None:
         self.model = Model(source)
         self.least_room = least_room
+        self.times_fixed = 0
         self.parameters = tuple(self.model.required)
 
     def examples(self) -> tuple[np.ndarray, ...] | None:
@@ -51,7 +52,9 @@ class OnnxModel(Source):
         leaves = self._by_name(request.arguments)
         params = signature.slot_values(request.arguments)
         arguments = {name: self._argument(name, leaf, params, request) for name, leaf in leaves.items()}
-        conversion = convert(self.model, arguments, max(request.room, self.least_room))
+        room = max(request.room, self.least_room)
+        conversion = convert(self.model, arguments, room, self.times_fixed >= STATIC_SHAPES)
+        self.times_fixed += bool(conversion.fixed)
         fixed = [leaves[name] for name in conversion.fixed]
 
         def pinned(leaf: Any) -> signature.Node:

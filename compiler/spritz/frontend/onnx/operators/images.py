@@ -141,9 +141,10 @@ def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
         node.choice("padding_mode", {m: m for m in ("zeros", "border", "reflection")}),
     )
     space, working = x.shape[2:], ops.working_dtype(x.dtype) if is_float(x.dtype) else FLOAT64
-    if grid.rank != x.rank or grid.shape[-1] != len(space):
+    if grid.rank != x.rank:
         raise ShapeError(f"the grid {grid} does not fit {x}")
     ops.same(node.builder, [x.shape[0], grid.shape[0]], "the batches")
+    ops.same(node.builder, [len(space), grid.shape[-1]], "the image's axes and the grid's coordinates")
     margin = 0.0 if node["align_corners"] else 0.5
 
     def tap_along(axis: int, place: Sequence[Expr], tap: Expr) -> tuple[Expr, Expr]:

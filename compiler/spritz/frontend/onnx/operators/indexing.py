@@ -8,7 +8,7 @@ from spritz import ir, ops
 from spritz.frontend.onnx.node import Node, handles
 from spritz.ir import FLOAT64, INT64, Expr
 from spritz.ir.value import is_float
-from spritz.ops import ShapeError, Tensor
+from spritz.ops import Tensor
 
 
 @handles("Gather")
@@ -86,8 +86,7 @@ def tensor_scatter(node: Node, cache: Tensor, new: Tensor, starts: Tensor | None
 def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
     (count,) = node.lengths(depth)
     axis, dim = ops.normal_axis(node["axis"], indices.rank + 1), node.dimension(count)
-    if values.shape != (2,):
-        raise ShapeError(f"the values must be two, not {values}")
+    ops.same(node.builder, [*values.shape, 2], "the values and the pair of off and on")
 
     def element(*index: Expr) -> Expr:
         hot = ir.cast(indices.at(*ops.replaced(index, axis)), INT64)

@@ -15,7 +15,7 @@ from spritz.ops import Tensor
 
 def _along(parameter: Tensor, axis: int, rank: int) -> Tensor:
     """A scale or zero point that broadcasts: a vector is laid along `axis`."""
-    if parameter.shape == (1,):
+    if parameter.rank == 1 and ops.static(parameter.shape[0], "the number of scales") == 1:
         return ops.squeeze(parameter, 0)
     if parameter.rank != 1:
         return parameter

@@ -70,8 +70,9 @@ def recurrent(node: Node, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | N
     reversals = node.choice("direction", {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
     hidden = ops.static(r.shape[-1], "the hidden size")
     width, batch_first = _GATES[node.op] * hidden, node.get("layout")
-    if x.rank != 3 or r.shape != (len(reversals), width, hidden) or w.shape[:-1] != r.shape[:-1]:
-        raise ShapeError(f"the input {x} and the weights {w} and {r} do not fit together")
+    if x.rank != 3:
+        raise ShapeError(f"the input {x} must have three axes")
+    w, r = (_conforming(weight, [len(reversals), width, depth]) for weight, depth in ((w, x.shape[2]), (r, hidden)))
 
     def swapped(tensor: Tensor) -> Tensor:
         return ops.transpose(tensor, 0, 1) if batch_first else tensor
@@ -95,9 +96,9 @@ def recurrent(node: Node, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | N
     return [ops.move_axis(every_step, 2, 0) if batch_first else every_step, *last]
 
 
-def _conforming(state: Tensor, shape: Sequence[ops.Dim]) -> Tensor:
-    if state.rank != len(shape):
-        raise ShapeError(f"the state {state} is not of shape {list(shape)}")
-    for pair in zip(state.shape, shape, strict=True):
-        ops.same(state.builder, pair, f"the state {state} and its expected shape {list(shape)}")
-    return ops.with_room(state, shape)
+def _conforming(x: Tensor, shape: Sequence[ops.Dim]) -> Tensor:
+    if x.rank != len(shape):
+        raise ShapeError(f"{x} is not of shape {list(shape)}")
+    for pair in zip(x.shape, shape, strict=True):
+        ops.same(x.builder, pair, f"{x} and its expected shape {list(shape)}")
+    return ops.with_room(x, shape)

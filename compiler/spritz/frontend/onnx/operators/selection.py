@@ -96,8 +96,9 @@ def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *optional: Te
     """Every image and class takes its best remaining box at once, until none has any left."""
     builder = node.builder
     most, overlap, floor = (None if x is None else node.single(x, "a limit") for x in (*optional, None, None, None)[:3])
-    if boxes.rank != 3 or scores.rank != 3 or boxes.shape[2] != 4:
+    if boxes.rank != 3 or scores.rank != 3:
         raise ShapeError(f"the boxes {boxes} and the scores {scores} do not fit together")
+    ops.same(builder, [boxes.shape[2], 4], "a box and its four coordinates")
     ops.same(builder, [boxes.shape[0], scores.shape[0]], "the batches")
     count = ops.same(builder, [boxes.shape[1], scores.shape[2]], "the boxes and the scores")
     if count == 0:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from spritz import ir, ops
@@ -36,17 +38,17 @@ def eye_like(node: Node, x: Tensor) -> Tensor:
 @handles("Range")
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     floating = is_float(start.dtype)
-    (first,), (last,), (step,) = (
-        [ir.cast(number, FLOAT64 if floating else INT64) for number in node.scalars(x)] for x in (start, limit, delta)
-    )
+
+    def measured(read: Callable[[Tensor], list[Expr]]) -> tuple[Expr, Expr, Expr]:
+        wide = FLOAT64 if floating else INT64
+        (first,), (last,), (step,) = ([ir.cast(number, wide) for number in read(x)] for x in (start, limit, delta))
+        count = ir.cast(ir.apply("ceil", (last - first) / step), INT64) if floating else -((first - last) // step)
+        return first, step, ir.apply("max", count, 0)
+
+    first, step, count = measured(node.scalars)
+    if not isinstance(count, Const):
+        first, step, count = measured(node.lengths)
     ops.require(node.builder, step.ne(0), "the step of a range cannot be zero")
-    count = ir.cast(ir.apply("ceil", (last - first) / step), INT64) if floating else -((first - last) // step)
-    if not isinstance(count, Const) and all(
-        x.value in node.context.inputs or x.value.data is not None for x in (start, limit, delta)
-    ):
-        for x in (start, limit, delta):
-            node.array(x)
-    (count,) = node.lengths(node.vector([ir.apply("max", count, 0)]))
     return ops.arange(node.builder, node.dimension(count), first, step, start.dtype)
 
 
@@ -69,7 +71,7 @@ def reshape(node: Node, x: Tensor, shape: Tensor) -> Tensor:
             return own[length]
         if not node.get("allowzero") and axis < x.rank:
             length = ir.select(length.eq(0), ops.extent(x.shape[axis]), length)
-        return own.get(length) or node.dimension(length, x.value.type.size)
+        return own.get(length) or node.dimension(length, most)
 
     def resolved(axis: int, length: Expr) -> Expr:
         """A length that turns out to be -1 only when the program runs."""
@@ -84,6 +86,7 @@ def reshape(node: Node, x: Tensor, shape: Tensor) -> Tensor:
 
     own = {dim.expr: dim for dim in x.shape if isinstance(dim, ops.Size)}
     lengths = node.lengths(shape)
+    most = x.value.type.size if ops.extent(ops.product(x.shape)).bounds[0] else None  # Empty ones have no limit.
     return ops.reshape(x, [dimension(axis, resolved(axis, length)) for axis, length in enumerate(lengths)])
 
 
@@ -168,8 +171,7 @@ def pad(
     if node["mode"] != "constant":  # Borders are those of what remains after cutting.
         x = ops.pad(x, [(ir.apply("min", before, 0), ir.apply("min", after, 0)) for before, after in pairs])
         pairs = [(ir.apply("max", before, 0), ir.apply("max", after, 0)) for before, after in pairs]
-    absent = fill is None or fill.shape == (0,)
-    value = node.get("value", 0) if fill is None or absent else node.single(fill, "the padding value")
+    value = node.get("value", 0) if fill is None or fill.shape == (0,) else node.single(fill, "the padding value")
     return ops.pad(x, pairs, node["mode"], value)
 
 

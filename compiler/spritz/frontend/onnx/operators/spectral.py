@@ -43,7 +43,7 @@ def _transform(signal: _Complex) -> _Complex:
 
 
 def _parts(x: Tensor) -> _Complex:
-    if x.shape[-1] not in (1, 2):
+    if ops.static(x.shape[-1], "whether a signal is complex") not in (1, 2):
         raise ShapeError(f"the last axis of {x} must hold a real number or a complex one")
     real = ops.pick(ops.widen(x), -1, 0)
     return real, ops.pick(ops.widen(x), -1, 1) if x.shape[-1] == 2 else ops.full(x.builder, real.shape, 0, real.dtype)
