@@ -156,6 +156,19 @@ def test_a_carried_value_may_grow(parse, agree, target):
     agree(model, (X, 3), (X, 100), (X[:1], 1), target=target)
 
 
+def test_axes_that_a_loop_hands_on_stay_known(parse, agree):
+    model = parse("""g (float[2,3] x, int64 n) => (float[2,3] y, int64[1] same) <int64[1] first = {0}> {
+        same, y = Loop(n, "", first, x) <body = b (int64 i, bool go, int64[1] axes, float[2,3] a)
+            => (bool go2, int64[1] axes2, float[2,3] c) {
+            go2 = Identity(go)
+            axes2 = Identity(axes)
+            total = ReduceSum(a, axes)
+            c = Add(a, total)
+        }>
+    }""")
+    agree(model, (X, 3))
+
+
 def test_a_carried_value_may_shrink(parse, agree, target):
     model = parse("""g (float[6] x) => (float[?] y) <bool yes = {1}, int64 one = {1}> {
         y = Loop("", yes, x) <body = b (int64 i, bool go, float[?] v) => (bool more, float[?] kept) {

@@ -21,7 +21,6 @@ from spritz.frontend.onnx.node import HANDLERS, Context, NeedsValues, Node
 from spritz.frontend.onnx.protos import (
     ModelError,
     Opsets,
-    check_size,
     describe,
     opsets_of,
     value_of,
@@ -173,10 +172,7 @@ class _Scope:
                 outputs = self.node(proto, [self.look_up(name) for name in proto.input])
                 if any(proto.output[len(outputs) :]):
                     raise ModelError(f"it has {len(outputs)} outputs, not {len(proto.output)}")
-                for name, x in zip(proto.output, outputs, strict=False):
-                    if name and isinstance(x, Tensor):
-                        check_size(x.value.shape)
-                    self.names[name] = x
+                self.names.update(zip(proto.output, outputs, strict=False))
 
     def node(self, proto: NodeProto, inputs: list[Datum | None]) -> Sequence[Datum | None]:
         attributes = {

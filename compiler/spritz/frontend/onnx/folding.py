@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from spritz import ir
+from spritz.frontend.onnx.protos import check_size
 from spritz.ir import Compute, Const, Expr, Graph, Op, Region, Value
 from spritz.ir.algebra import rewrite_loads, substitute
 from spritz.ir.evaluate import evaluate
@@ -46,6 +47,8 @@ class FoldingBuilder(ir.Builder):
         self.steady: set[Value] = set()  # Computed from constants alone, in a known number of steps.
 
     def emit(self, op: Op) -> list[Value]:
+        for result in op.results:
+            check_size(result.shape)
         if isinstance(op, Compute) and op.stores and _points(op) <= _FOLDED_POINTS:
             data = {value: value.data for value in op.arguments() if value.data is not None}
             if len(data) == len(op.arguments()):

@@ -49,6 +49,16 @@ def branch(node: Node, condition: Tensor) -> Sequence[Datum]:
     return crossing.restore(results)
 
 
+def _unchanged(body: GraphProto) -> set[int]:
+    """The carried values that the body hands on as they are. Some exporters pass shapes and weights so."""
+    originals = {info.name: info.name for info in body.input}
+    for node in body.node:
+        source = originals.get(node.input[0], "") if (node.domain, node.op_type) == ("", "Identity") else ""
+        originals.update(dict.fromkeys(node.output, source))
+    pairs = enumerate(zip(body.input[2:], body.output[1:], strict=False))
+    return {place for place, (before, after) in pairs if originals.get(after.name) == before.name}
+
+
 @handles("Loop")
 def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = None, *inits: Datum) -> list[Datum]:
     body, builder, crossing = node["body"], node.builder, Crossing()
@@ -59,17 +69,24 @@ def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = Non
     # With a trip count and no condition, ONNX says that the body's own condition is ignored.
     counted = limit is not None and condition is None
     index_shape, flag_shape = ([1] * len(info.type.tensor_type.shape.dim) for info in body.input[:2])
+    unchanged = _unchanged(body)
+
+    def changing(data: Sequence[Datum]) -> list[Tensor]:
+        return crossing.flatten([datum for place, datum in enumerate(data) if place not in unchanged])
+
+    def completed(tensors: Sequence[Tensor]) -> list[Datum]:
+        data = iter(crossing.restore(tensors))
+        return [init if place in unchanged else next(data) for place, init in enumerate(inits)]
 
     def trip(index: Expr, carried: list[Tensor]) -> _Trip:
         arguments = [ops.full(builder, index_shape, index, INT64), ops.full(builder, flag_shape, True, BOOL)]
-        again, *results = node.run(body, [*arguments, *crossing.restore(carried)])
+        again, *results = node.run(body, [*arguments, *completed(carried)])
         outputs = tensors_of(results[len(inits) :], "the scan outputs")
-        return ir.TRUE if counted else _flag(node, again), crossing.flatten(results[: len(inits)]), outputs
+        return ir.TRUE if counted else _flag(node, again), changing(results[: len(inits)]), outputs
 
-    finals, stacks = crossing.settle(
-        lambda: ops.loop(builder, trips, proceed, crossing.flatten(inits), trip, node.context.room)
-    )
-    return [*crossing.restore(finals), *stacks]
+    room = node.context.room
+    finals, stacks = crossing.settle(lambda: ops.loop(builder, trips, proceed, changing(inits), trip, room))
+    return [*completed(finals), *stacks]
 
 
 def _scan(node: Node, states: Sequence[Tensor], sequences: Sequence[Tensor]) -> list[Tensor]:

@@ -6,7 +6,7 @@ import math
 
 from spritz import ops
 from spritz.frontend.onnx.node import Node, handles
-from spritz.frontend.onnx.protos import dtype_of
+from spritz.frontend.onnx.protos import check_size, dtype_of
 from spritz.ir import FLOAT64, Expr, cast, select
 from spritz.ops import ShapeError, Tensor
 
@@ -29,6 +29,7 @@ def _transform(signal: _Complex) -> _Complex:
     real, imaginary = signal
     *lead, _ = real.shape
     length = ops.static(real.shape[-1], "the length of a transform")
+    check_size([length])
     factor = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length <= _DIRECT or factor == 1:
         cos, sin = _rotations(real, length, length, length)
