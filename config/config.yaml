@@ -111,12 +111,30 @@ systems:
     label: Spritz Base
     colour: "#f4a582"
     <<: &spritz {adapter: spritz_program, format: spritz}
-    options: {level: host, optimise: false, fuse: true}
+    options:
+      level: host
+      # The same kernels as Spritz, without the optimisations across control flow.
+      <<: &kernels_only {optimise: false, fuse: true, winograd: true}
   scheduled:
     label: Scheduled
     colour: "#e0704f"
     <<: *spritz
-    options: {optimise: false, fuse: true}
+    options: *kernels_only
+  native_recursion:
+    label: Native recursion
+    colour: "#ec9373"
+    <<: [*spritz, &recursion_on_gpu {models: [recursion], devices: [cuda, rocm]}]
+    options: {<<: *kernels_only, stack: native}
+  global_stack:
+    label: Stack in global memory
+    colour: "#d6604d"
+    <<: [*spritz, *recursion_on_gpu]
+    options: {<<: *kernels_only, stack: global}
+  shared_stack:
+    label: Stack in shared memory
+    colour: "#c43c3c"
+    <<: [*spritz, *recursion_on_gpu]
+    options: {<<: *kernels_only, stack: shared}
   spritz:
     label: Spritz
     colour: "#b2182b"

@@ -53,8 +53,9 @@ experiments:
   figure19:
     title: Where Spritz's speed comes from, at batch 1
     models: [paper]
-    systems: [base, scheduled, spritz]
+    systems: [base, scheduled, native_recursion, global_stack, shared_stack, spritz]
     labels: {base: Base, spritz: Optimised and scheduled}
+    note: For RAE the optimised schedule is the parallel one, which runs ready calls as a batch.
   figure20:
     title: End-to-end latency at batch 1 on an AMD GPU
     models: [paper]

@@ -38,6 +38,6 @@ def read_record(path: Path) -> dict[str, Any]:
         record = json.loads(path.read_bytes())
     except ValueError as error:
         raise HarnessError(f"{path} is not a record: {error}") from None
-    if not isinstance(record, dict) or record.pop("format", None) != FORMAT_VERSION:
+    if not isinstance(record, dict) or record.pop("format", None) != FORMAT_VERSION or "status" not in record:
         raise HarnessError(f"{path} is not a record in format {FORMAT_VERSION}")
     return record

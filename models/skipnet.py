@@ -10,7 +10,7 @@ from models.workload import Workload, conv_norm, require_single
 
 TINY = {"channels": 4, "depths": (2, 2, 2), "image": 32, "classes": 10}
 GATE_WIDTH = 10
-STEERING = 30.0
+MARGIN = 0.005
 
 
 class Bottleneck(nn.Module):
@@ -22,6 +22,7 @@ class Bottleneck(nn.Module):
         self.expand = conv_norm(width, outputs, 1, gain=0.2)
         self.shortcut = nn.Identity() if inputs == outputs else conv_norm(inputs, outputs, 1, stride, 0.7)
         self.gate_input = nn.Linear(outputs, GATE_WIDTH)
+        nn.init.normal_(self.gate_input.weight, std=4 / outputs**0.5)
 
     def forward(self, x: Tensor, run: bool) -> Tensor:
         out = self.shortcut(x)
@@ -44,6 +45,8 @@ class SkipNet(nn.Module):
                 inputs = 4 * width
         self.gates = len(self.blocks) - 1
         self.gate_cell = nn.LSTMCell(GATE_WIDTH, GATE_WIDTH)
+        # With the default biases the gate's last state says nothing of the early blocks.
+        self.gate_cell.bias_ih.data[GATE_WIDTH : 2 * GATE_WIDTH] += 1.5
         self.gate_output = nn.Linear(GATE_WIDTH, 1, bias=False)
         self.classifier = nn.Linear(inputs, classes)
 
@@ -61,16 +64,20 @@ class SkipNet(nn.Module):
         return self.classifier(x.mean(dim=(2, 3))), h, c
 
 
-def steer(gates: int, share: float | None) -> Tensor:
-    """Gate offsets that run `share` of the gated blocks.
+def steer(module: SkipNet, image: Tensor, share: float) -> Tensor:
+    """Gate offsets under which `share` of the gated blocks run on `image`.
 
-    Without a share about half run, and the gate itself decides a quarter of them.
+    Each all but cancels the gate's own output, so that a gate computed wrongly takes another path.
     """
-    rank = torch.randperm(gates)
-    if share is not None:
-        return torch.where(rank < round(share * gates), STEERING, -STEERING)
-    forced = round(3 * gates / 8)
-    return STEERING * ((rank < forced).float() - (rank >= gates - forced).float())
+    offsets = torch.where(torch.randperm(module.gates) < round(share * module.gates), MARGIN, -MARGIN)
+    gates = iter(range(module.gates))
+
+    def cancel(_layer: nn.Module, _inputs: tuple[Tensor], output: Tensor) -> None:
+        offsets[next(gates)] -= output.item()
+
+    with module.gate_output.register_forward_hook(cancel):
+        module(image, offsets)
+    return offsets
 
 
 def build(
@@ -80,11 +87,9 @@ def build(
     depths: Sequence[int] = (3, 4, 23, 3),
     image: int = 224,
     classes: int = 1000,
-    share: float | None = None,
+    share: float = 0.5,
 ) -> Workload:
     require_single("SkipNet", batch)
-    module = SkipNet(channels, depths, classes)
-    inputs: list[tuple[Tensor, ...]] = [
-        (torch.randn(1, 3, image, image), steer(module.gates, share)) for _ in range(count)
-    ]
-    return Workload(module, inputs)
+    module = SkipNet(channels, depths, classes).eval()
+    images = [torch.randn(1, 3, image, image) for _ in range(count)]
+    return Workload(module, [(pixels, steer(module, pixels, share)) for pixels in images])

@@ -15,17 +15,20 @@ if [[ ${1:-} != --inside ]]; then
     done
     env/install.sh
     # In namespaces of their own, the daemons see only a loopback interface, and all end with this script.
-    exec unshare --net --uts --pid --fork --kill-child --mount-proc scripts/local_slurm.sh --inside "$@"
+    exec unshare --net --uts --mount --pid --fork --kill-child --mount-proc scripts/local_slurm.sh --inside "$@"
 fi
 shift
 
 ip link set lo up
+# Slurm resolves no address at all unless the machine has one besides 127.0.0.1.
+ip address add 127.0.0.2/8 dev lo
 hostname localhost
 state=$(mktemp -d)
 trap 'rm -rf "$state"' EXIT
 chmod 755 "$state"
-export SLURM_CONF=$state/slurm.conf
-cat >"$SLURM_CONF" <<EOF
+# Snakemake's plugin drops SLURM_CONF, so the file must be in the usual place. Only this namespace sees it there.
+mount --bind "$state" /etc/slurm
+cat >"$state/slurm.conf" <<EOF
 ClusterName=local
 SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root

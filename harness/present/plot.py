@@ -156,6 +156,8 @@ def _caption(frame: pd.DataFrame, experiment: dict[str, Any]) -> str:
         f"{first['device'].upper()}: {first['hardware']}.",
         "Float32; medians with 95% confidence intervals.",
     ]
+    if "note" in experiment:
+        parts.append(experiment["note"])
     if experiment.get("kernel_time"):
         parts.append("In brackets: the share of time in kernels, by a profiler; the hatched part is the rest.")
     if frame["noisy"].eq(True).any() and "against" not in experiment:

@@ -68,12 +68,16 @@ properties:
         options: {description: Keywords for `build` that change the inputs but not their shapes., type: object}
   experiments:
     $ref: "#/$defs/table"
+    propertyNames:
+      description: An experiment is a target, so it cannot have the name of a rule.
+      not: {enum: [all, tables, report, reference, export, compile, measure, collect, plot, tabulate, write_report]}
     additionalProperties:
       type: object
       additionalProperties: false
       required: [title, models, systems]
       properties:
         title: {type: string}
+        note: {description: A sentence for the caption., type: string}
         models: {$ref: "#/$defs/names"}
         systems: {$ref: "#/$defs/names"}
         variants: {$ref: "#/$defs/names"}
