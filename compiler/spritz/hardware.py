@@ -26,12 +26,41 @@ class Cpu:
 CPUS = {
     cpu.name: cpu
     for cpu in (
-        Cpu("avx512", 16, 32, ("-march=x86-64-v4", "-mprefer-vector-width=512")),
-        Cpu("avx2", 8, 16, ("-march=x86-64-v3",)),
+        Cpu("avx512", 16, 32, ("-march=x86-64-v4", "-mprfchw", "-mprefer-vector-width=512")),
+        Cpu("avx2", 8, 16, ("-march=x86-64-v3", "-mprfchw")),
         Cpu("neon", 4, 32, ()),
         Cpu("generic", 4, 16, ()),
     )
 }
+
+
+@dataclass(frozen=True)
+class Gpu:
+    arch: str
+    target: str
+    multiprocessors: int
+    warp: int
+    """Threads that run in step and can exchange registers."""
+    shared_bytes: int
+    """The most shared memory that one block may ask for."""
+    threads: int = 256
+    """Of each block. One block of this size to a multiprocessor may use all the registers that a thread can."""
+
+
+GPUS = {
+    gpu.arch: gpu
+    for gpu in (
+        Gpu("sm_90", "cuda", 132, 32, 227 << 10),  # H100. The first of a target is its default.
+        Gpu("sm_75", "cuda", 40, 32, 64 << 10),  # T4
+        Gpu("sm_80", "cuda", 108, 32, 163 << 10),  # A100
+        Gpu("sm_86", "cuda", 72, 32, 99 << 10),  # A10
+        Gpu("sm_89", "cuda", 58, 32, 99 << 10),  # L4
+        Gpu("gfx90a", "rocm", 104, 64, 64 << 10),  # MI210
+        Gpu("gfx908", "rocm", 120, 64, 64 << 10),  # MI100
+        Gpu("gfx942", "rocm", 304, 64, 64 << 10),  # MI300X
+    )
+}
+"""For building without the device. A device that is present describes itself."""
 
 _FEATURES = {
     "avx512": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-Level = Literal["auto", "host", "device", "worker"]
+Level = Literal["auto", "host", "kernels", "device", "worker"]
+Stack = Literal["shared", "global", "native"]
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Options:
     `level` is the lowest place where control flow may run:
 
     - ``"host"``: in Python, with one launch per kernel. This is the paper's Base.
+    - ``"kernels"``: in native host code, with one launch per kernel. Only for GPUs.
     - ``"device"``: in every worker of one persistent team, with barriers between dependent kernels.
     - ``"worker"``: also inside single workers, each with its own slice of an independent axis.
     - ``"auto"``: as ``"worker"``, where the cost model expects a gain.
@@ -33,9 +35,17 @@ class Options:
     """Walk a recursion first, then compute calls that are ready as one batch."""
     winograd: bool = True
     """Use Winograd's method for the 3x3 convolutions that it makes cheaper."""
+    resident: bool = True
+    """On a GPU, keep the weights of loops and recursions in shared memory, as far as they fit."""
+    speculate: bool = True
+    """On a GPU, run small operators ahead of their branch where that saves a barrier."""
+    stack: Stack = "shared"
+    """How a GPU recurses: on a stack that starts in shared memory, on one in global memory, or by native calls."""
     verify: bool = False
     """Check the IR after every pass, and name the pass that broke it."""
 
     def __post_init__(self) -> None:
         if self.level not in get_args(Level):
             raise ValueError(f"level is one of {', '.join(get_args(Level))}, not {self.level!r}")
+        if self.stack not in get_args(Stack):
+            raise ValueError(f"stack is one of {', '.join(get_args(Stack))}, not {self.stack!r}")

@@ -46,12 +46,14 @@ class CpuKernel(KernelRenderer):
     def __init__(self, out: Writer, lanes: int) -> None:
         super().__init__(out)
         self.lanes = lanes
+        self.alternates = False
         self.tiles: set[Slot] = set()  # Declared as vectors, so that the C compiler keeps them in registers.
 
     def function(self, name: str, kernel: Kernel) -> None:
         has_loops = any(isinstance(statement, Range | Tasks) for statement, _ in walk_body(kernel.body))
-        qualifiers = "static __attribute__((noinline))" if has_loops else "INLINE"
-        with self.out.block(f"{qualifiers} void {name}({', '.join(['int worker', *self.parameters(kernel)])})"):
+        self.alternates, leading = kernel.alternates, ["int worker", "int backwards"]
+        qualifiers = "static __attribute__((noinline, noclone))" if has_loops else "INLINE"
+        with self.out.block(f"{qualifiers} void {name}({', '.join([*leading, *self.parameters(kernel)])})"):
             self.body(kernel.body)
 
     def scalars(self, names: dict[Expr, str] | None = None) -> Scalars:
@@ -68,12 +70,13 @@ class CpuKernel(KernelRenderer):
     def tasks(self, tasks: Tasks) -> None:
         count = math.prod(var.extent for var in tasks.vars)
         share = f"{count}ll * worker / WORKERS", f"{count}ll * (worker + 1) / WORKERS"
-        with self.out.block(f"for (int64_t task = {share[0]}, end = {share[1]}; task < end; task++)"):
-            self.unflatten("task", tasks.vars)
+        with self.out.block(f"for (int64_t first = {share[0]}, end = {share[1]}, task = first; task < end; task++)"):
+            self.unflatten("(backwards ? first + end - 1 - task : task)" if self.alternates else "task", tasks.vars)
             self.body(tasks.body)
 
     def prefetch(self, prefetch: Prefetch) -> None:
-        self.out.line(f"__builtin_prefetch({prefetch.slot.name} + {self.scalars()(prefetch.offset)}, 0, 2);")
+        address = f"{prefetch.slot.name} + {self.scalars()(prefetch.offset)}"
+        self.out.line(f"__builtin_prefetch({address}, {int(prefetch.writes)});")
 
     def range(self, loop: Range) -> None:
         if loop.kind == "unrolled":
@@ -115,8 +118,9 @@ class CpuRoutine(RoutineRenderer):
 
     def task(self, task: Task, args: list[str]) -> None:
         kernel = self.binding.launches[task].kernel
+        backwards = f"{self.loops[-1]} & 1" if self.loops else "0"
         first_only = task.placement != "replicated" and not kernel.is_parallel
-        call = f"kernel{self.binding.kernels[kernel]}({', '.join(['w->id', *args])});"
+        call = f"kernel{self.binding.kernels[kernel]}({', '.join(['w->id', backwards, *args])});"
         self.out.line(f"if (w->id == 0) {call}" if first_only else call)
 
     def invoke(self, step: Invoke, args: list[str]) -> None:
@@ -172,5 +176,5 @@ def render_kernels(binding: Binding, cpu: Cpu, workers: int) -> str:
     """Only the kernels, each entered through ``launch0``, ``launch1``, ..."""
     out = _kernels(binding, cpu, workers)
     for kernel, number in binding.kernels.items():
-        _entry(out, f"launch{number}", f"kernel{number}", ["w->id"], len(kernel.params))
+        _entry(out, f"launch{number}", f"kernel{number}", ["w->id", "0"], len(kernel.params))
     return str(out)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,10 @@ class KernelRenderer(ABC):
     def scalars(self, names: dict[Expr, str] | None = None) -> Scalars:
         return Scalars(self.out, names)
 
+    def index_type(self, limit: int) -> str:
+        """A signed type that holds the numbers up to `limit`."""
+        return "int64_t"
+
     @staticmethod
     def parameters(kernel: Kernel) -> list[str]:
         return [
@@ -55,8 +60,7 @@ class KernelRenderer(ABC):
                     self.body(statement.body)
                 case Declare():
                     with self.out.block():
-                        self.declare(statement.slot)
-                        self.body(statement.body)
+                        self.declarations(statement)
                 case Prefetch():
                     self.prefetch(statement)
 
@@ -68,19 +72,28 @@ class KernelRenderer(ABC):
             with self.out.block(f"if ({self.scalars()(condition)})"):
                 yield
 
+    def declarations(self, first: Declare) -> None:
+        self.declare(first.slot)
+        match first.body:
+            case [Declare() as following]:
+                self.declarations(following)
+            case body:
+                self.body(body)
+
     def declare(self, slot: Slot) -> None:
         self.out.line(f"{c_type(slot.dtype)} {slot.name}[{slot.type.size}];")
 
     def range(self, loop: Range) -> None:
-        name = loop.var.name
-        with self.out.block(f"for (int64_t {name} = 0; {name} < {loop.var.extent}; {name}++)"):
+        name, extent = loop.var.name, loop.var.extent
+        with self.out.block(f"for ({self.index_type(extent)} {name} = 0; {name} < {extent}; {name}++)"):
             self.body(loop.body)
 
     def unflatten(self, position: str, vars: Sequence[Var]) -> None:
         """Define `vars` as the digits of `position`."""
+        signed = self.index_type(math.prod(var.extent for var in vars))
         for var, stride in zip(vars, row_major_strides([var.extent for var in vars]), strict=True):
-            digit = f"(uint64_t){position} / {stride}" if stride > 1 else f"(uint64_t){position}"
-            self.out.line(f"int64_t {var.name} = {digit}{'' if var is vars[0] else f' % {var.extent}'};")
+            digit = f"(u{signed}){position} / {stride}" if stride > 1 else f"(u{signed}){position}"
+            self.out.line(f"{signed} {var.name} = {digit}{'' if var is vars[0] else f' % {var.extent}'};")
 
     def writes(self, writes: Writes) -> None:
         scalars = self.scalars()

@@ -48,6 +48,9 @@ class RoutineRenderer(ABC):
         """Wraps the body of a loop."""
         yield
 
+    def set_index(self, index: Buffer, counter: str) -> None:
+        self.out.line(f"*{self.names[index]} = {counter};")
+
     def declare_buffers(self) -> None:
         for buffer, name in self.names.items():
             if buffer.is_scratch:
@@ -90,7 +93,7 @@ class RoutineRenderer(ABC):
         trips = self.out.define("int64_t", f"{self.scalar(step.first)} ? {self.scalar(step.trips)} : 0")
         self.loops.append(counter)
         with self.out.block(f"for ({self.counting(step, counter, trips)})"), self.trip(step):
-            self.out.line(f"*{self.names[step.index]} = {counter};")
+            self.set_index(step.index, counter)
             self.steps(step.body)
             again = self.out.define("uint8_t", self.scalar(step.again))
             for one, other in step.swaps:

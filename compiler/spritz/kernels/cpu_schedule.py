@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from spritz.hardware import Cpu
+from spritz.ir.cost import points
 from spritz.ir.expr import Var
-from spritz.kernels.access import reads
+from spritz.ir.index import stride_along
+from spritz.kernels.access import Slot, reads
 from spritz.kernels.blocks import OUTPUT, initial_nest
-from spritz.kernels.cpu_tiling import Tiling, choose_tiling
+from spritz.kernels.cpu_tiling import Tiling, arithmetic, choose_tiling
 from spritz.kernels.lower import Kernel, lower
 from spritz.kernels.nest import Block, blocks
+from spritz.kernels.prefetch import add_prefetches
+from spritz.kernels.shares import worker_shares
 from spritz.kernels.trace import Trace, replay
 from spritz.kernels.workload import Workload
 
+_SHORT_EPILOGUE = 12  # Reads and instructions.
+_FOREIGN_COST = 2.5  # Of a byte that another worker wrote, against a byte of weights.
 _DOT_PRODUCTS = 4  # Side by side, to hide the latency of their additions.
 
 
@@ -22,7 +29,12 @@ def cpu_kernel(workload: Workload, cpu: Cpu, threads: int) -> Kernel:
     nest = initial_nest(workload, together=cpu.registers // 8)
     *sums, output = blocks(nest)
     tiling = choose_tiling(sums, output, cpu, threads)
-    return lower(replay(nest, cpu_trace(sums, output, tiling, cpu, threads)))
+    nest = replay(nest, cpu_trace(sums, output, tiling, cpu, threads))
+    kernel = lower(nest, add_prefetches)
+    # Weights that overflow a worker's cache evict each other in order. Going back starts with those still there.
+    weights = sum(packing.slot.type.nbytes for packing in kernel.packings) / threads
+    alternates = kernel.is_parallel and 0.55 * cpu.private_cache < weights < 4 * cpu.private_cache
+    return replace(kernel, shares=worker_shares(nest, threads), alternates=alternates)
 
 
 def _loop(axis: Var, block: str = OUTPUT) -> str:
@@ -45,26 +57,54 @@ def cpu_trace(sums: Sequence[Block], output: Block, tiling: Tiling, cpu: Cpu, th
         inner += [(axis, f"{columns}o"), (axis, f"{columns}i")]
 
     order = _tile_order(sums, output, tiling)
-    trace.append(("reorder", *(tiles[axis][0] for axis in order), *(name for _, name in inner)))
+    shared_out = [tiles[axis] for axis in order if axis in output.spatial]
+    even = [axis for axis in order if axis in output.spatial and (tiles[axis][1] % threads == 0 or axis is order[0])]
+    owned = min(even, key=lambda axis: _foreign_bytes([*sums, output], axis), default=None)
+    leading = []
+    if threads > 1 and owned is not None and owned is not order[0]:
+        name, count = tiles[owned]
+        trace.append(("split", name, count // threads))
+        tiles[owned], shared_out, leading = (f"{name}i", count // threads), [(f"{name}o", threads)], [f"{name}o"]
+    trace.append(("reorder", *leading, *(tiles[axis][0] for axis in order), *(name for _, name in inner)))
+    # A short epilogue is unrolled and reads the accumulators where they are. A long one loops over a copy.
+    direct = tiling.across == (None,) and len(reads(output.expressions())) + arithmetic(output) <= _SHORT_EPILOGUE
     for block, across in zip(sums, tiling.across, strict=True):
         if order:
             trace.append(("compute_at", block.name, tiles[order[-1]][0]))
         own = [f"{block.name}_{name}" for axis, name in inner if axis in block.spatial]
         has_lanes = tiling.vector_axis in block.spatial
         if across is None:
-            trace += _outer_products(block, own, has_lanes)
+            trace += _outer_products(block, own, has_lanes, cached=not direct)
         else:
             trace += _dot_products(block, own, has_lanes, across, tiling.width, cpu.lanes)
     if tiling.vector_axis is not None:
-        trace.append(("vectorize", inner[-1][1]))
+        trace += [*(("unroll", name) for _, name in inner[:-1] if direct), ("vectorize", inner[-1][1])]
 
     tasks = 1
-    for axis in order:
-        if axis not in output.spatial or tasks % threads == 0 or tasks >= 32 * threads:
+    for name, count in shared_out:
+        if tasks % threads == 0 or tasks >= 32 * threads:
             break
-        trace.append(("parallelize", tiles[axis][0]))
-        tasks *= tiles[axis][1]
+        trace.append(("parallelize", name))
+        tasks *= count
     return trace
+
+
+def _foreign_bytes(all_blocks: Sequence[Block], axis: Var) -> float:
+    """What sharing out `axis` makes workers read twice or take from each other.
+
+    Kernels tend to share out a tensor's outermost dimension, so a worker likely holds its own part of that.
+    """
+    accesses = {access.source: access.offset for block in all_blocks for access in reads(block.expressions())}
+    accesses |= {assign.target: assign.index[0] for assign in all_blocks[-1].body if isinstance(assign.target, Slot)}
+    total = 0.0
+    for slot, offset in accesses.items():
+        size = min(points(offset.vars) * slot.dtype.itemsize, slot.type.nbytes)
+        strides = {var: abs(stride_along(offset, var) or 0) for var in offset.vars}
+        if axis not in strides:
+            total += size * (1 if slot.is_constant else _FOREIGN_COST)
+        elif not slot.is_constant and (strides[axis] < max(strides.values())):
+            total += size * _FOREIGN_COST / 2
+    return total
 
 
 def _tile_order(sums: Sequence[Block], output: Block, tiling: Tiling) -> list[Var]:
@@ -73,7 +113,7 @@ def _tile_order(sums: Sequence[Block], output: Block, tiling: Tiling) -> list[Va
 
     def moved_bytes(axis: Var) -> int:
         moving = {access.source for access in accesses if axis in access.vars}
-        touched = sum(math.prod(v.extent for v in a.vars) * a.dtype.itemsize for a in accesses if axis in a.vars)
+        touched = sum(points(a.vars) * a.dtype.itemsize for a in accesses if axis in a.vars)
         return min(touched, sum(slot.type.nbytes for slot in moving))
 
     others = [axis for axis in output.spatial if axis is not tiling.vector_axis]
@@ -88,14 +128,14 @@ def _reduction_loops(block: Block) -> list[Var]:
     return [*(axis for axis in block.reduction if axis is not longest), longest]
 
 
-def _outer_products(block: Block, own: Sequence[str], has_lanes: bool) -> Trace:
+def _outer_products(block: Block, own: Sequence[str], has_lanes: bool, cached: bool) -> Trace:
     """Each step of the reduction updates a whole tile of registers."""
     reducing = [_loop(axis, block.name) for axis in _reduction_loops(block)]
     trace: Trace = [("reorder", *reducing, *own)]
     trace += [("unroll", name) for name in (own[:-1] if has_lanes else own)]
     if has_lanes:
         trace.append(("vectorize", own[-1]))
-    return [*trace, ("cache_write", block.name, reducing[0])]
+    return [*trace, ("cache_write", block.name, reducing[0])] if cached else trace
 
 
 def _dot_products(block: Block, own: Sequence[str], has_lanes: bool, across: Var, width: int, lanes: int) -> Trace:

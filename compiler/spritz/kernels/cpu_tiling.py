@@ -37,7 +37,7 @@ def _ceil(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def _arithmetic(block: Block) -> int:
+def arithmetic(block: Block) -> int:
     values = walk((assign.value for assign in block.body), lambda node: not isinstance(node, Read))
     operators = [node.operator for node in values if isinstance(node, Apply)]
     return max(len(block.body), sum(OPERATORS[name].cost if name in OPERATORS else 1 for name in operators))
@@ -50,7 +50,7 @@ def _cycles_along(block: Block, axis: Var | None, lanes: int) -> float:
     offsets = [node.offset for node in reads(block.expressions()) if not is_packable(node)]
     offsets += [assign.index[0] for assign in block.body if isinstance(assign.target, Slot)]
     memory = sum(1 if axis is None or lane_stride(at, axis, lanes) in (0, 1) else 2 * lanes for at in offsets)
-    step = (memory + _arithmetic(block)) / _PER_CYCLE
+    step = (memory + arithmetic(block)) / _PER_CYCLE
     if not block.init:
         return steps * step
     outputs = math.prod(own.extent for own in block.spatial)
@@ -82,7 +82,7 @@ class TileCosts:
     def __init__(self, sums: Sequence[Block], output: Block, lanes: Tiling, cpu: Cpu, threads: int) -> None:
         self.output, self.lanes, self.cpu, self.threads = output, lanes, cpu, threads
         self.blocks = [
-            (block, [node.vars for node in reads(block.expressions())], _arithmetic(block))
+            (block, [node.vars for node in reads(block.expressions())], arithmetic(block))
             for block, across in zip(sums, lanes.across, strict=True)
             if across is None and lanes.vector_axis in block.spatial
         ]
@@ -137,13 +137,13 @@ class TileCosts:
 
     def _tile_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
         total: float = _TILE_OVERHEAD
-        for block, accesses, arithmetic in self.blocks:
+        for block, accesses, work in self.blocks:
             counts = [
                 (rows if tiling.row_axis in used else 1) * (vectors if tiling.vector_axis in used else 1)
                 for used in accesses
             ]
             streamed = sum(n for n, used in zip(counts, accesses, strict=True) if tiling.vector_axis in used)
-            operations = arithmetic * vectors * (rows if tiling.row_axis in block.spatial else 1)
+            operations = work * vectors * (rows if tiling.row_axis in block.spatial else 1)
             step = max(operations / _PER_CYCLE, sum(counts) / _PER_CYCLE, streamed * _STREAM_CYCLES, _LATENCY)
             total += math.prod(axis.extent for axis in block.reduction) * (step + 0.08 * sum(counts) + 0.3)
         return total

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field, replace
 
 from spritz.ir.algebra import TRUE, all_of, conjuncts, rewrite_loads, substitute
 from spritz.ir.expr import Const, Expr, Var, is_apply, loads
@@ -15,7 +15,8 @@ from spritz.kernels.access import Read, Slot, read, reads
 from spritz.kernels.nest import Assign, Block, For, Nest, map_assigns, walk_nest
 from spritz.kernels.packing import Packing, is_packable, pack
 from spritz.kernels.partition import partition
-from spritz.kernels.statements import Body, Declare, Range, Statement, Tasks, Writes, walk_body
+from spritz.kernels.shares import Shares
+from spritz.kernels.statements import Body, Declare, Prefetch, Range, Statement, Tasks, When, Writes, walk_body
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,23 +25,36 @@ class Kernel:
     params: tuple[Slot, ...]
     written: frozenset[Slot]
     packings: tuple[Packing, ...]
+    shares: Shares = field(default_factory=dict, kw_only=True)
+    """What each worker touches, where that is known."""
+    alternates: bool = field(default=False, kw_only=True)
+    """Whether a loop does well to run its uTasks backwards on every other trip."""
 
     @property
     def is_parallel(self) -> bool:
         return any(isinstance(statement, Tasks) for statement, _ in walk_body(self.body))
 
 
-def lower(nest: Nest) -> Kernel:
-    lowering = _Lowering(nest)
-    body = partition(lowering.body(nest, ()))
+def lower(nest: Nest, finish: Callable[[Body], Body] = tuple) -> Kernel:
+    """`finish` is a target's own rewrite of the statements, while each loop is still in one piece."""
+    lowering = Lowering(nest)
+    return assemble(partition(finish(lowering.body(nest, ()))), lowering.packings)
+
+
+def assemble(body: Body, packings: Sequence[Packing]) -> Kernel:
+    """The kernel whose parameters are the slots that `body` uses and does not declare."""
     statements = [statement for statement, _ in walk_body(body)]
     all_writes = [statement for statement in statements if isinstance(statement, Writes)]
     written = [a.target for writes in all_writes for a in writes.assigns if isinstance(a.target, Slot)]
-    used = [access.source for writes in all_writes for access in reads(writes.expressions())]
+    exprs = [expr for writes in all_writes for expr in writes.expressions()]
+    exprs += [statement.condition for statement in statements if isinstance(statement, When)]
+    exprs += [statement.offset for statement in statements if isinstance(statement, Prefetch)]
+    used = [access.source for access in reads(exprs)]
+    used += [statement.slot for statement in statements if isinstance(statement, Prefetch)]
     temporaries = {statement.slot for statement in statements if isinstance(statement, Declare)}
     params = tuple(slot for slot in dict.fromkeys([*used, *written]) if slot not in temporaries)
-    packings = tuple(packing for packing in lowering.packings if packing.slot in params)
-    return Kernel(body, params, frozenset(written) - temporaries, packings)
+    needed = tuple(packing for packing in packings if packing.slot in params)
+    return Kernel(body, params, frozenset(written) - temporaries, needed)
 
 
 @dataclass(frozen=True)
@@ -60,7 +74,7 @@ def _within(coordinate: Expr, around: Sequence[For]) -> Expr:
     return linear(((term, c) for term, c in terms.items() if not term.vars <= outer), offset)
 
 
-def _bindings(block: Block, around: Sequence[For]) -> tuple[dict[Var, Expr], list[Expr]]:
+def block_bindings(block: Block, around: Sequence[For]) -> tuple[dict[Var, Expr], list[Expr]]:
     """Bindings and guards without the loops that have one iteration."""
     moved = block.rebound({loop.var: integer(0) for loop in around if loop.var.extent == 1})
     return dict(moved.bindings), [guard for guard in moved.guards if guard is not TRUE]
@@ -70,7 +84,7 @@ def _tiles(nest: Nest) -> dict[Value, _Tile]:
     uses: dict[Value, list[tuple[list[Expr], tuple[For, ...]]]] = defaultdict(list)
     for block, around in walk_nest(nest):
         if isinstance(block, Block):
-            bindings, _ = _bindings(block, around)
+            bindings, _ = block_bindings(block, around)
             accesses = [(assign.target, assign.index) for assign in block.body]
             for source, index in [
                 *accesses,
@@ -94,7 +108,7 @@ def _tiles(nest: Nest) -> dict[Value, _Tile]:
     return tiles
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, nest: Nest) -> None:
         self.tiles = _tiles(nest)
         self.packings: list[Packing] = []
@@ -103,12 +117,12 @@ class _Lowering:
         body: list[Statement] = []
         for node in nest:
             if isinstance(node, Block):
-                body.append(self._block(node, around))
+                body.append(self.block(node, around))
                 continue
             inner = self.body(node.body, (*around, node))
             if node.var.extent == 1:
                 body += inner
-            elif node.kind != "parallel":
+            elif node.kind not in ("parallel", "block"):
                 body.append(Range(node.var, node.kind, inner))
             elif isinstance(inner[0], Tasks):
                 body.append(Tasks((node.var, *inner[0].vars), inner[0].body))
@@ -119,8 +133,8 @@ class _Lowering:
                 body = [Declare(tile.slot, tuple(body))]
         return tuple(body)
 
-    def _block(self, block: Block, around: tuple[For, ...]) -> Writes:
-        bindings, guards = _bindings(block, around)
+    def block(self, block: Block, around: tuple[For, ...]) -> Writes:
+        bindings, guards = block_bindings(block, around)
         assigns, conditions = _lift_conditions(block)
         lifted = substitute(conditions, bindings)
         guards += lifted
@@ -145,14 +159,14 @@ class _Lowering:
         exact = all_of(guard for guard in edge if guard.vars & reducing or guard in lifted)
         if lane is not None and edge:
             roomy = {packing.slot for packing in self.packings}
-            assigns = map_assigns(assigns, lambda exprs: _mask_reads(exprs, lane, all_of(edge), roomy))
+            assigns = map_assigns(assigns, lambda exprs: mask_reads(exprs, {lane}, all_of(edge), roomy))
             assigns = tuple(
                 replace(a, mask=a.mask & (all_of(edge) if isinstance(a.target, Slot) else exact)) for a in assigns
             )
         guard = all_of(guard for guard in guards if lane not in guard.vars)
-        return Writes(self._tiled(assigns), guard, self._tiled(map_assigns(block.init, bound)))
+        return Writes(self.tiled(assigns), guard, self.tiled(map_assigns(block.init, bound)))
 
-    def _tiled(self, assigns: Sequence[Assign]) -> tuple[Assign, ...]:
+    def tiled(self, assigns: Sequence[Assign]) -> tuple[Assign, ...]:
         def from_tile(source: Value, index: tuple[Expr, ...]) -> Expr:
             return read(self.tiles[source].slot, self.tiles[source].offset(index))
 
@@ -165,12 +179,12 @@ class _Lowering:
         return tuple(map(to_tile, map_assigns(assigns, lambda exprs: rewrite_loads(exprs, from_tile))))
 
 
-def _mask_reads(exprs: list[Expr], lane: Var, mask: Expr, roomy: set[Slot]) -> list[Expr]:
-    """Add `mask` to each read that moves with `lane`, innermost first, except those from `roomy` slots."""
+def mask_reads(exprs: list[Expr], loops: Set[Var], mask: Expr, roomy: set[Slot]) -> list[Expr]:
+    """Add `mask` to each read that moves with `loops`, innermost first, except those from `roomy` slots."""
     masked: dict[Expr, Expr] = {}
     for access in reads(exprs):
         offset, own = substitute(access.args, masked)
-        if access.source not in roomy and lane in offset.vars | own.vars:
+        if access.source not in roomy and loops & (offset.vars | own.vars):
             masked[access] = read(access.source, offset, own & mask, access.bounds)
     return substitute(exprs, masked)
 

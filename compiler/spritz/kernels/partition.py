@@ -18,6 +18,7 @@ from spritz.kernels.statements import (
     Body,
     Declare,
     Let,
+    Prefetch,
     Range,
     Statement,
     Tasks,
@@ -106,17 +107,17 @@ def _excess(node: Expr) -> Expr | None:
 
 
 def _hoist_guards(loop: Range) -> Body:
-    """Test before `loop` what guards everything in it and does not depend on it."""
-    if not loop.body:
-        return ()
-    if len(loop.body) == 1 and isinstance(only := loop.body[0], When):
-        fixed = [part for part in conjuncts(only.condition) if loop.var not in part.vars]
-        rest = all_of(part for part in conjuncts(only.condition) if part not in fixed)
-        body = only.body if rest is TRUE else (When(rest, only.body),)
-    elif len(loop.body) == 1 and isinstance(writes := loop.body[0], Writes) and not writes.init:
-        fixed = [part for part in conjuncts(writes.guard) if loop.var not in part.vars]
-        rest = all_of(part for part in conjuncts(writes.guard) if part not in fixed)
-        body = (replace(writes, guard=rest),)
+    """Test before `loop` what guards all the work in it and does not depend on it."""
+    work = [statement for statement in loop.body if not isinstance(statement, Prefetch)]
+    only = work[0] if len(work) == 1 else None
+    if not isinstance(only, When | Writes) or (isinstance(only, Writes) and only.init):
+        return (loop,) if loop.body else ()
+    parts = conjuncts(only.condition if isinstance(only, When) else only.guard)
+    fixed = [part for part in parts if loop.var not in part.vars]
+    rest = all_of(part for part in parts if part not in fixed)
+    if isinstance(only, Writes):
+        body: Body = (replace(only, guard=rest),)
     else:
-        return (loop,)
+        body = only.body if rest is TRUE else (When(rest, only.body),)
+    body += tuple(statement for statement in loop.body if statement is not only)
     return (When(all_of(fixed), (replace(loop, body=body),)),) if fixed else (loop,)

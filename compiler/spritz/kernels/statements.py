@@ -64,9 +64,15 @@ class Declare:
 class Prefetch:
     slot: Slot
     offset: Expr
+    writes: bool = False
 
 
-Statement = Writes | Range | Tasks | When | Let | Declare | Prefetch
+@dataclass(frozen=True)
+class Sync:
+    """The threads of a GPU block wait for each other."""
+
+
+Statement = Writes | Range | Tasks | When | Let | Declare | Prefetch | Sync
 Body = tuple[Statement, ...]
 
 
@@ -95,7 +101,9 @@ def substitute_body(body: Body, mapping: Mapping[Var, Expr]) -> Body:
                 inner = substitute_body(statement.body, mapping)
                 result += inner if condition is TRUE or not inner else [When(condition, inner)]
             case Prefetch():
-                result.append(Prefetch(statement.slot, moved([statement.offset])[0]))
+                result.append(replace(statement, offset=moved([statement.offset])[0]))
+            case Sync():
+                result.append(statement)
             case Tasks() | Let():
                 raise AssertionError("uTasks are outermost, and no variable from outside reaches them")
     return tuple(result)

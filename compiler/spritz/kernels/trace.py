@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from spritz.kernels import loops, reduction
+from spritz.kernels import loops, reduction, staging
 from spritz.kernels.nest import Nest
 
 Trace = list[Sequence[Any]]
@@ -20,6 +20,7 @@ PRIMITIVES: dict[str, Callable[..., Nest]] = {
     "parallelize": loops.parallelize,
     "bind": loops.bind,
     "compute_at": loops.compute_at,
+    "cache_read": staging.cache_read,
     "cache_write": reduction.cache_write,
     "rfactor": reduction.rfactor,
     "decompose_reduction": reduction.decompose_reduction,

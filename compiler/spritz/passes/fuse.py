@@ -79,7 +79,8 @@ def _computes_once(producer: Compute, user: Compute) -> bool:
     summed = [node for node in reductions(exprs) for access in loads([node]) if access.source is result]
     if producer.stores[0].value.reduces:
         is_tileable = all(is_affine(c) and not c.reduces for access in direct for c in access.args)
-        if summed or not is_tileable:
+        # A user that writes whole tiles needs too many sums at once for any of them to get the registers.
+        if summed or not is_tileable or len(user.stores) > len(user.results):
             return False
     evaluations = len(direct) * points(user.axes) + sum(points(node.vars) * points(node.axes) for node in summed)
     return evaluations <= result.type.size

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable, Mapping
 
@@ -24,6 +23,7 @@ _MAX_TABLE_BYTES = 16 << 20
 _MAX_TABLE_PRODUCTS = 1 << 32
 _MIN_TABLE_SAVING = 4096  # Products a row.
 _LONG_REDUCTION = 1 << 15
+_PART, _MIN_PARTS = 4096, 32
 
 Definitions = Mapping[Value, Compute]
 Rule = Callable[[Builder, Compute, Reduce, Definitions], Expr | None]
@@ -118,16 +118,16 @@ def _tabulate(builder: Builder, op: Compute, node: Reduce, definitions: Definiti
 
 
 def split_long_reductions(graph: Graph) -> None:
-    """Reduce a very long axis in two steps, so that the team shares it and rounding errors stay small."""
+    """Reduce a very long axis in steps, so that the team shares it and rounding errors stay small."""
     _rewrite_reductions(graph.regions(), {}, _split_long)
 
 
-def _split_long(builder: Builder, op: Compute, node: Reduce, _: Definitions) -> Expr | None:
+def _split_long(builder: Builder, op: Compute, node: Reduce, definitions: Definitions) -> Expr | None:
     total = points(node.axes)
     if total <= _LONG_REDUCTION:
         return None
     # The outermost axes give the parts, so that each part stays contiguous.
-    wanted = math.isqrt(total) // 8
+    wanted = max(total // _PART, _MIN_PARTS)
     depth = next(d for d in range(len(node.axes)) if points(node.axes[: d + 1]) >= wanted)
     whole, cut, rest = node.axes[:depth], node.axes[depth], node.axes[depth + 1 :]
     size = -(-cut.extent // -(-wanted // points(whole)))
@@ -141,8 +141,10 @@ def _split_long(builder: Builder, op: Compute, node: Reduce, _: Definitions) -> 
 
     partial = reduce(node.combiner, [size, *(axis.extent for axis in rest)], term)
     stored = _tensor_of(builder, [*(axis for axis in op.axes if axis in node.vars), *parts], partial)
-    return reduce(
+    combined = reduce(
         node.combiner,
         [part.extent for part in parts],
         lambda *index: substitute([stored], dict(zip(parts, index, strict=True)))[0],
     )
+    again = _split_long(builder, op, combined, definitions) if isinstance(combined, Reduce) else None
+    return combined if again is None else again

@@ -20,6 +20,7 @@ from spritz.errors import ToolchainError
 _FLAGS = (
     "-O2", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno",
     "-fno-trapping-math", "-U_FORTIFY_SOURCE",
+    "-fno-schedule-insns2",  # Loads out of address order defeat the hardware's prefetcher.
 )  # fmt: skip
 
 
@@ -54,10 +55,10 @@ def _compiler(setting: str, search_path: str | None) -> tuple[list[str], str]:
     return [found, *arguments], subprocess.run([found, *arguments, "--version"], capture_output=True).stdout.hex()
 
 
-def load_library(source: str, flags: Sequence[str] = (), machine: str = "") -> ctypes.CDLL:
+def load_library(source: str, flags: Sequence[str] = (), machine: str = "", language: str = "c") -> ctypes.CDLL:
     """Build `source` with ``$CC`` or ``cc``. `machine` is part of the cache's key."""
     compiler, version = _compiler(os.environ.get("CC", "").strip() or "cc", os.environ.get("PATH"))
-    command = [*compiler, *_FLAGS, "-x", "c", "-", "-x", "none", *flags, "-lm"]
+    command = [*compiler, *_FLAGS, "-x", language, "-", "-x", "none", *flags, "-lm"]
 
     def build(path: Path) -> None:
         done = subprocess.run([*command, "-o", str(path)], input=source, capture_output=True, text=True)

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from spritz.schedule.plan import Barrier, Branch, Buffer, Invoke, Repeat, Routine, Step, Task, walk_steps
+from spritz.ir.value import Bounds
+from spritz.schedule.binding import Binding
+from spritz.schedule.plan import Barrier, Branch, Buffer, Invoke, Plan, Repeat, Routine, Step, Task, walk_steps
 
 
 class Access(NamedTuple):
@@ -14,6 +16,8 @@ class Access(NamedTuple):
     """None stands for whatever a caller or callee did."""
     writes: bool
     solo: bool = False
+    parts: tuple[Bounds, ...] = ()
+    """The elements that each worker touches, if known."""
 
 
 Pending = frozenset[Access]
@@ -22,8 +26,11 @@ _NOTHING: Pending = frozenset()
 _UNKNOWN: Pending = frozenset([Access(None, True)])
 
 
-def insert_barriers(routine: Routine, is_main: bool) -> None:
-    routine.steps, _ = _Analysis(routine).sequence(routine.steps, _NOTHING if is_main else _UNKNOWN)
+def insert_barriers(plan: Plan, binding: Binding | None = None) -> None:
+    """With the kernels' `binding`, workers that keep to their own parts of a tensor need not wait."""
+    for routine in plan.routines:
+        analysis = _Analysis(routine, binding)
+        routine.steps, _ = analysis.sequence(routine.steps, _NOTHING if routine is plan.main else _UNKNOWN)
 
 
 def _overlap(one: Buffer | None, other: Buffer | None) -> bool:
@@ -35,9 +42,23 @@ def _overlap(one: Buffer | None, other: Buffer | None) -> bool:
     return start < other.ring[-1].offset + other.nbytes and other_start < one.ring[-1].offset + one.nbytes
 
 
+def _same_worker(one: Access, other: Access) -> bool:
+    """Whether any element that both touch is touched by one worker only."""
+    if one.solo and other.solo:
+        return True
+    if one.buffer is None or other.buffer is None or not one.parts or not other.parts:
+        return False
+    places = {(b.offset, b.type.dtype) if len(b.ring) == 1 else b for b in (one.buffer, other.buffer)}
+    return len(places) == 1 and not any(
+        first <= other_last and other_first <= last
+        for worker, (first, last) in enumerate(one.parts)
+        for other_first, other_last in (*other.parts[:worker], *other.parts[worker + 1 :])
+    )
+
+
 def _conflict(pending: Pending, accesses: Pending) -> bool:
     return any(
-        (old.writes or new.writes) and not (old.solo and new.solo) and _overlap(old.buffer, new.buffer)
+        (old.writes or new.writes) and _overlap(old.buffer, new.buffer) and not _same_worker(old, new)
         for old in pending
         for new in accesses
     )
@@ -48,13 +69,15 @@ def count_barriers(steps: Sequence[Step]) -> int:
 
 
 class _Analysis:
-    def __init__(self, routine: Routine) -> None:
-        self.routine = routine
+    def __init__(self, routine: Routine, binding: Binding | None) -> None:
+        self.routine, self.binding = routine, binding
         self.solved: dict[tuple[Step, Pending], tuple[list[Step], Pending]] = {}
 
-    def accesses(self, reads: Iterable[Buffer], writes: Iterable[Buffer] = (), solo: bool = False) -> Pending:
+    def accesses(self, reads: Iterable[Buffer], writes: Iterable[Buffer] = (), step: Step | None = None) -> Pending:
+        solo = isinstance(step, Task) and step.placement == "solo"
+        shares = self.binding.launches[step].shares if self.binding and isinstance(step, Task) else {}
         return frozenset(
-            Access(buffer, written, solo)
+            Access(buffer, written, solo, shares.get((buffer, written), ()))
             for buffers, written in ((reads, False), (writes, True))
             for buffer in buffers
             if buffer.space in ("shared", "output") and buffer not in self.routine.private_outputs
@@ -81,8 +104,7 @@ class _Analysis:
             return [*before, step], pending
         # A callee waits by itself before it writes, so its caller only answers for the arguments.
         writes = [] if isinstance(step, Invoke) else step.writes()
-        solo = isinstance(step, Task) and step.placement == "solo"
-        before, pending = self.admit(self.accesses(step.reads(), writes, solo), pending)
+        before, pending = self.admit(self.accesses(step.reads(), writes, step), pending)
         match step:
             case Branch():
                 then, after_then = self.sequence(step.then, pending)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spritz.ir.value import Type, is_float
+from spritz.ir.value import Bounds, Type, is_float
 from spritz.kernels.access import Slot
 from spritz.kernels.lower import Kernel
 from spritz.kernels.packing import Packing
@@ -34,6 +34,8 @@ class Weights:
 class Launch:
     kernel: Kernel
     args: tuple[Buffer | Weights, ...]
+    shares: dict[tuple[Buffer, bool], tuple[Bounds, ...]]
+    """By buffer and whether it is written, the first and last element that each worker touches."""
 
 
 class Binding:
@@ -74,7 +76,10 @@ class Binding:
 
         buffers = {slot: buffer for buffer, slot in slots.items()}
         packed = {packing.slot: self._packed(packing, buffers) for packing in kernel.packings}
-        return Launch(kernel, tuple(packed.get(slot) or self.argument(buffers[slot]) for slot in kernel.params))
+        args = tuple(packed.get(slot) or self.argument(buffers[slot]) for slot in kernel.params)
+        return Launch(
+            kernel, args, {(buffers[slot], written): parts for (slot, written), parts in kernel.shares.items()}
+        )
 
     def _packed(self, packing: Packing, buffers: dict[Slot, Buffer]) -> Weights:
         contents = {slot: data for slot in packing.sources if (data := buffers[slot].data) is not None}

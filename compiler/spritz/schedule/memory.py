@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 from spritz.ir.index import row_major_strides
 from spritz.schedule.plan import Buffer, Repeat, Routine, Step, Task
 
 ALIGNMENT = 128
 """No two buffers share a cache line, or the pair of lines that is fetched together."""
+
+_SMALL_BYTES = 256 << 10
 
 
 def aligned(nbytes: int) -> int:
@@ -59,21 +63,45 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, list[int]]:
     return spans
 
 
+class _Block(NamedTuple):
+    start: int
+    end: int
+    last: int
+    """The last moment at which it is needed."""
+
+
 def assign_offsets(routine: Routine) -> None:
+    """First fit, except that a small shared block goes on to tensors of its own shape only.
+
+    Those are likely shared out among the workers in the same way, so its cache lines stay where they are and
+    reusing it costs no barrier.
+    """
     spans = _lifetimes(routine.steps)
     for space in ("shared", "private"):
-        live: list[tuple[int, int, int]] = []  # Start, end and last moment of each block in use.
+        pools: dict[Hashable, list[Buffer]] = defaultdict(list)
+        for buffer in spans:
+            if buffer.space == space:
+                is_small = space == "shared" and buffer.nbytes <= _SMALL_BYTES
+                pools[(buffer.type, len(buffer.ring)) if is_small else None].append(buffer)
         routine.frame[space] = 0
-        for buffer, (first, last) in spans.items():
-            if buffer.space != space:
-                continue
-            live = sorted(block for block in live if block[2] >= first)
-            size, offset = aligned(buffer.nbytes), 0
-            for start, end, _ in live:
-                if start - offset >= size * len(buffer.ring):
-                    break
-                offset = max(offset, end)
-            for number, member in enumerate(buffer.ring):
-                member.offset = offset + number * size
-            live.append((offset, offset + size * len(buffer.ring), last))
-            routine.frame[space] = max(routine.frame[space], live[-1][1])
+        for pool in pools.values():
+            routine.frame[space] = _first_fit(pool, spans, routine.frame[space])
+
+
+def _first_fit(buffers: Sequence[Buffer], spans: dict[Buffer, list[int]], base: int) -> int:
+    """Place `buffers`, which come in order of first use, from `base` on. Returns where they end."""
+    live: list[_Block] = []
+    top = base
+    for buffer in buffers:
+        first, last = spans[buffer]
+        live = sorted(block for block in live if block.last >= first)
+        size, offset = aligned(buffer.nbytes), base
+        for block in live:
+            if block.start - offset >= size * len(buffer.ring):
+                break
+            offset = max(offset, block.end)
+        for number, member in enumerate(buffer.ring):
+            member.offset = offset + number * size
+        live.append(_Block(offset, offset + size * len(buffer.ring), last))
+        top = max(top, live[-1].end)
+    return top

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from spritz.ir.graph import Compute, Graph
-from spritz.schedule.barriers import insert_barriers
 from spritz.schedule.layout import choose_layouts
 from spritz.schedule.memory import assign_offsets, write_outputs_in_place
 from spritz.schedule.placement import place
@@ -14,12 +13,14 @@ from spritz.schedule.steps import plan_steps
 
 
 def schedule(graph: Graph, workers: int, pays_to_split: Callable[[Compute], bool], private_limit: int) -> Plan:
-    """Plan `graph` for a persistent team. With one worker, that is also the plan for the host level."""
+    """Plan `graph` for a persistent team, all but `insert_barriers`, which does better once kernels are known.
+
+    With one worker, this is also the plan for the host level.
+    """
     plan = plan_steps(graph)
     place(plan, workers, pays_to_split, private_limit)
     for routine in plan.routines:
         choose_layouts(routine)
         write_outputs_in_place(routine)
         assign_offsets(routine)
-        insert_barriers(routine, is_main=routine is plan.main)
     return plan

@@ -24,6 +24,7 @@ from spritz.runtime.cpu import CpuProgram
 from spritz.runtime.executable import Executable
 from spritz.runtime.host import CpuHostDriven
 from spritz.runtime.team import MAX_WORKERS
+from spritz.schedule.barriers import insert_barriers
 from spritz.schedule.binding import Binding
 from spritz.schedule.scheduler import schedule
 from spritz.targets.settings import Settings
@@ -83,4 +84,5 @@ def generate(graph: Graph, settings: Settings) -> Executable:
     binding = Binding(plan, lambda workload, split: cpu_kernel(workload, cpu, workers if split else 1))
     if settings.options.level == "host":
         return CpuHostDriven(graph, plan, binding, render_kernels(binding, cpu, workers), cpu, workers)
+    insert_barriers(plan, binding)
     return CpuProgram(graph, plan, binding, render_program(plan, binding, cpu), cpu)

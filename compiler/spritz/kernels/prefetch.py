@@ -1,0 +1,104 @@
+"""Prefetching for CPU kernels whose operands come from beyond a core's own cache.
+
+While a reduction works on one panel of weights it asks for the next, a little on every step. What the epilogue
+will touch is asked for before the reduction starts. A small operand that other workers have just written is
+asked for at once, so that its lines cross side by side.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from spritz.ir.algebra import substitute
+from spritz.ir.cost import points
+from spritz.ir.expr import Expr, Var
+from spritz.ir.index import flatten, integer, linear, stride_along, terms_of
+from spritz.kernels.access import Read, Slot, reads
+from spritz.kernels.statements import Body, Declare, Prefetch, Range, Statement, Tasks, Writes, walk_body
+
+_LINE_BYTES = 64
+_FAR_BYTES = 96 << 10  # A smaller tensor is probably still near.
+_SMALL_BYTES = 4096
+_MAX_PER_STEP = 2
+_MIN_STEPS = 32
+
+
+def add_prefetches(body: Body) -> Body:
+    tiled = _in_tiles(body, ())
+    if not isinstance(body[0], Tasks):
+        return tiled
+    temporaries = {statement.slot for statement, _ in walk_body(body) if isinstance(statement, Declare)}
+    operands = dict.fromkeys(access.source for access in _summed(body) if access.source not in temporaries)
+    small = [slot for slot in operands if not slot.is_constant and _LINE_BYTES < slot.type.nbytes <= _SMALL_BYTES]
+    lines = ((slot, at) for slot in small for at in range(0, slot.type.size, _LINE_BYTES // slot.dtype.itemsize))
+    return (*(Prefetch(slot, integer(at)) for slot, at in lines), *tiled)
+
+
+def _summed(body: Body) -> list[Read]:
+    found = (statement for statement, _ in walk_body(body) if isinstance(statement, Writes))
+    return reads(assign.value for writes in found for assign in writes.assigns if assign.combiner)
+
+
+def _in_tiles(body: Body, loops: tuple[Var, ...]) -> Body:
+    def visit(statement: Statement) -> Statement:
+        match statement:
+            case Tasks():
+                return replace(statement, body=_in_tiles(statement.body, (*loops, *statement.vars)))
+            case Range():
+                return replace(statement, body=_in_tiles(statement.body, (*loops, statement.var)))
+            case Declare(body=[Declare()]):
+                return replace(statement, body=_in_tiles(statement.body, loops))
+            case Declare(body=[*sums, epilogue]):
+                is_long = any(points(access.vars - set(loops)) >= _MIN_STEPS * 32 for access in _summed(tuple(sums)))
+                ahead = _for_epilogue(epilogue) if is_long else ()
+                return replace(statement, body=(*ahead, *(_in_reduction(part, loops, ()) for part in sums), epilogue))
+        return statement
+
+    return tuple(map(visit, body))
+
+
+def _for_epilogue(statement: Statement) -> Body:
+    """The loops of `statement` around prefetches of the vectors that it touches."""
+    if not isinstance(statement, Range):
+        return ()
+    if statement.kind != "vector":
+        inner = tuple(part for child in statement.body for part in _for_epilogue(child))
+        return (replace(statement, kind="serial", body=inner),) if inner else ()
+    found: dict[tuple[Slot, Expr], bool] = {}
+    for writes in statement.body:
+        assert isinstance(writes, Writes)
+        found |= {(access.source, access.offset): False for access in reads(writes.expressions())}
+        found |= {(a.target, a.index[0]): True for a in writes.assigns if isinstance(a.target, Slot)}
+    return tuple(
+        Prefetch(slot, substitute([offset], {statement.var: integer(0)})[0], written)
+        for (slot, offset), written in found.items()
+        if slot.type.nbytes >= _FAR_BYTES
+        and stride_along(offset, statement.var) == 1
+        and not any(access.vars for access in reads([offset]))
+    )
+
+
+def _in_reduction(statement: Statement, tiles: Sequence[Var], steps: tuple[Var, ...]) -> Statement:
+    if not isinstance(statement, Range) or statement.kind != "serial":
+        return statement
+    steps = (*steps, statement.var)
+    if any(isinstance(inner, Range) and inner.kind == "serial" for inner, _ in walk_body(statement.body)):
+        return replace(statement, body=tuple(_in_reduction(part, tiles, steps) for part in statement.body))
+    streams = {access.source: access for access in reversed(_summed(statement.body)) if access.source.is_constant}
+    ahead = [prefetch for access in streams.values() for prefetch in _next_panel(access, tiles, steps)]
+    return replace(statement, body=(*statement.body, *ahead))
+
+
+def _next_panel(access: Read, tiles: Sequence[Var], steps: Sequence[Var]) -> Iterator[Prefetch]:
+    terms, _ = terms_of(access.offset)
+    moving = [place for place, var in enumerate(tiles) if var in terms]
+    if not moving or access.source.type.nbytes < _FAR_BYTES:
+        return
+    advance, line = terms[tiles[moving[-1]]], _LINE_BYTES // access.dtype.itemsize
+    clock = [*tiles[moving[-1] + 1 :], *steps]
+    per_step = -(-advance // points(clock))
+    if 0 < per_step <= _MAX_PER_STEP * line and points(clock) >= _MIN_STEPS:
+        start = linear((term, c) for term, c in terms.items() if term.vars <= set(tiles)) + advance
+        now = flatten(clock, [var.extent for var in clock])
+        yield from (Prefetch(access.source, start + now * per_step + at) for at in range(0, per_step, line))
