@@ -26,7 +26,7 @@ MODULES = {
 }
 """Each kind of step is the `run(spec, output)` of its module."""
 
-TABLES = ("models", "latency", "speedups", "costs", "claims")
+TABLES = ("models", "latency", "speedups", "compile_time", "memory", "claims")
 TABLE_FORMATS = ("csv", "md", "tex")
 ROTATION, BATCHED_ROTATION = 8, 2
 OUR_TIME_LIMIT = 900

@@ -1,6 +1,7 @@
 """Sentences and parse trees: read from a corpus, or drawn with like statistics."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -106,7 +107,7 @@ def _lines(path: Path) -> list[tuple[int, str]]:
     text = from_bytes(path.read_bytes()).best()
     if text is None:
         raise ValueError(f"{path}: not a text file")
-    numbered = enumerate(re.split(r"\r\n?|\n", str(text)), start=1)
+    numbered = enumerate(re.split(r"\r\n?|\n", unicodedata.normalize("NFC", str(text))), start=1)
     lines = [(number, line) for number, line in numbered if line.strip()]
     if not lines:
         raise ValueError(f"{path}: the file is empty")

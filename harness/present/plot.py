@@ -69,14 +69,14 @@ def draw(frame: pd.DataFrame, experiment: dict[str, Any]) -> Figure:
         if lines:
             _draw_lines(axes, rows, experiment["against"])
         else:
-            _draw_bars(axes, rows, slots[index // columns], experiment.get("kernel_time", False))
+            _draw_bars(axes, rows, experiment.get("kernel_time", False))
     if len(gains):
         row, column = divmod(len(panels), columns)
-        _draw_speedups(figure.add_subplot(grid[row, column:]), gains, slots[row])
+        _draw_speedups(figure.add_subplot(grid[row, column:]), gains)
     return figure
 
 
-def _draw_bars(axes: Axes, rows: pd.DataFrame, slots: int, kernel_time: bool) -> None:
+def _draw_bars(axes: Axes, rows: pd.DataFrame, kernel_time: bool) -> None:
     for position, (_, row) in enumerate(rows.iterrows()):
         text = latency_text(row)
         if row["status"] != "ok":
@@ -91,10 +91,10 @@ def _draw_bars(axes: Axes, rows: pd.DataFrame, slots: int, kernel_time: bool) ->
             axes.barh(position, row["latency_ms"] - inside, 0.72, left=inside, **HATCHED)
         _annotate(axes, position, row["high_ms"], text, weight="bold" if row["system"] == "spritz" else "normal")
     longest = rows["high_ms"].max() if rows["high_ms"].notna().any() else 1
-    _finish_bars(axes, list(_bar_labels(rows)), slots, longest * (1.55 if kernel_time else 1.3), "Latency (ms)")
+    _finish_bars(axes, list(_bar_labels(rows)), longest * (1.55 if kernel_time else 1.3), "Latency (ms)")
 
 
-def _draw_speedups(axes: Axes, gains: pd.DataFrame, slots: int) -> None:
+def _draw_speedups(axes: Axes, gains: pd.DataFrame) -> None:
     colour = gains["colour_faster"].iloc[0]
     axes.axvline(1, color=FAINT, linewidth=0.6, linestyle=":", zorder=0)
     for position, (_, row) in enumerate(gains.iterrows()):
@@ -105,7 +105,8 @@ def _draw_speedups(axes: Axes, gains: pd.DataFrame, slots: int) -> None:
     _annotate(axes, len(gains), high, f"{rounded(mean)}×", weight="bold")
     axes.set_title("Spritz against the fastest peer")
     labels = [*gains["model_label"], "Geometric mean"]
-    _finish_bars(axes, labels, slots, 1.5 * max(gains["ratio_high"].max(), 1), "Speed-up")
+    _finish_bars(axes, labels, 1.5 * max(gains["ratio_high"].max(), 1), "Speed-up")
+    axes.locator_params(axis="x", nbins=8, steps=[1, 2, 5, 10])
 
 
 def _draw_lines(axes: Axes, rows: pd.DataFrame, against: str) -> None:
@@ -139,11 +140,11 @@ def _annotate(axes: Axes, position: int, end: float, text: str, **font: Any) -> 
     axes.annotate(text, (end, position), fontsize=6.5, **place, **font)
 
 
-def _finish_bars(axes: Axes, labels: list[str], slots: int, limit: float, unit: str) -> None:
+def _finish_bars(axes: Axes, labels: list[str], limit: float, unit: str) -> None:
     axes.set_yticks(range(len(labels)), labels)
     axes.tick_params(axis="y", length=0)
     axes.locator_params(axis="x", nbins=4)
-    axes.set(xlim=(0, limit), ylim=(slots - 0.4, -0.6), xlabel=unit)
+    axes.set(xlim=(0, limit), ylim=(len(labels) - 0.4, -0.6), xlabel=unit)
 
 
 def _bar_labels(rows: pd.DataFrame) -> pd.Series:

@@ -20,7 +20,7 @@ from harness.present.ratios import (
     speedups,
 )
 
-LATEX_SYMBOLS = {"×": r"$\times$", "–": "--"}
+LATEX_SYMBOLS = {"×": r"$\times$", "±": r"$\pm$", "–": "--"}
 
 
 def run(spec: dict[str, Any], output: Path) -> None:
@@ -28,12 +28,13 @@ def run(spec: dict[str, Any], output: Path) -> None:
     rows = pd.concat([frame.assign(experiment=name) for name, frame in frames.items()], ignore_index=True)
     collect.require_one_machine(rows)
     rows = rows[rows["variant"] == "dynamic"]
-    unique = rows.drop_duplicates([*KEYS, "system"]).sort_values("batch", kind="stable")
+    unique = rows.drop_duplicates([*KEYS, "system"])
     tables = {
         "claims": judge(spec["claims"], frames),
         "speedups": _speedups(unique),
         "latency": _by_system(unique, _latency),
-        "costs": _by_system(unique, _costs),
+        "compile_time": _by_system(unique, lambda row: f"{row['compile_s']:.1f}"),
+        "memory": _by_system(unique, lambda row: f"{row['peak_mib']:.0f}"),
         "models": _models(unique),
     }
     for name, table in tables.items():
@@ -59,21 +60,15 @@ def _by_system(rows: pd.DataFrame, cell: Callable[[pd.Series], str]) -> pd.DataF
     systems = rows.sort_values("peer", ascending=False, kind="stable")["system_label"].unique()
     table = [
         {"Model": group["model_label"].iloc[0], "Batch": str(group["batch"].iloc[0])}
-        | {row["system_label"]: cell(row) for _, row in group.iterrows()}
+        | {row["system_label"]: STATUS_WORDS.get(row["status"]) or cell(row) for _, row in group.iterrows()}
         for _, group in rows.groupby(KEYS, sort=False)
     ]
     return pd.DataFrame(table, columns=["Model", "Batch", *systems]).fillna("")
 
 
 def _latency(row: pd.Series) -> str:
-    interval = f" ({rounded(row['low_ms'])}–{rounded(row['high_ms'])})" if row["status"] == "ok" else ""
-    return latency_text(row) + interval
-
-
-def _costs(row: pd.Series) -> str:
-    if row["status"] != "ok":
-        return STATUS_WORDS[row["status"]]
-    return f"{row['compile_s']:.1f} s, {row['peak_mib']:.0f} MiB"
+    reach = max(row["high_ms"] - row["latency_ms"], row["latency_ms"] - row["low_ms"])
+    return f"{latency_text(row)} ±{reach / row['latency_ms']:.1%}"
 
 
 def _speedups(rows: pd.DataFrame) -> pd.DataFrame:
