@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 MIN_SAMPLES, MAX_SAMPLES = 5, 100
-WARM_UP_RUNS = 3
 
 
 class Timing(NamedTuple):
@@ -17,10 +16,10 @@ class Timing(NamedTuple):
     noisy: bool
 
 
-def warm_up(run: Callable[[], object], seconds: float) -> float:
-    """Run until compilers that profile first have settled. Returns the seconds of the fastest run."""
+def warm_up(run: Callable[[], object], runs: int, seconds: float) -> float:
+    """Run at least this often and this long. Returns the seconds of the fastest run."""
     durations: list[float] = []
-    while len(durations) < WARM_UP_RUNS or sum(durations) < seconds:
+    while len(durations) < runs or sum(durations) < seconds:
         durations.append(timeit.timeit(run, number=1))
     return min(durations)
 

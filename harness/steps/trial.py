@@ -19,6 +19,8 @@ from harness.steps import reference, subject
 
 SMALL_MODEL_SECONDS = 0.01
 """Below this latency a second thread may cost more than it gains."""
+WARM_UP_CALLS = 4
+"""TorchScript profiles its first calls, and optimises after them."""
 HOPELESS = 1.15
 """A set-up is not timed if its best warm-up run is this much slower than another's median."""
 
@@ -85,7 +87,7 @@ class Trial:
             for args in calls:
                 runner.call(*args)
 
-        estimate = timing.warm_up(rotation, self.spec["seconds"] / 5)
+        estimate = timing.warm_up(rotation, math.ceil(WARM_UP_CALLS / len(calls)), self.spec["seconds"] / 5)
         self.costs = self.costs or {
             "compile_seconds": max(ready - estimate, 0),
             "peak_bytes": machine.peak_memory(),
