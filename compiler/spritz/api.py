@@ -72,9 +72,7 @@ def load(
     from spritz.frontend.loaded import SavedModel
 
     source = SavedModel(path)
-    program = Program(
-        source, _settings(target, threads, arch, emulate, options), None, source.specialisations
-    )
+    program = Program(source, _settings(target, threads, arch, emulate, options), None, source.specialisations)
     program.executable  # noqa: B018
     return program
 
@@ -101,9 +99,7 @@ def _source(model: Any) -> Source:
 
         return OnnxModel(model)
     if not callable(model):
-        raise TypeError(
-            f"a model is a PyTorch module, a function or an ONNX file, not {type(model).__name__}"
-        )
+        raise TypeError(f"a model is a PyTorch module, a function or an ONNX file, not {type(model).__name__}")
     try:
         from spritz.frontend.torch import TorchModel
     except ModuleNotFoundError as error:

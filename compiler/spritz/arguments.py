@@ -47,9 +47,7 @@ def summarise(node: Node) -> str:
     match node:
         case Tensor():
             sizes = (f"<={size.capacity}" if isinstance(size, Length) else str(size) for size in node.shape)
-            return f"{node.dtype}[{','.join(sizes)}]" + (
-                "" if node.value is None else f" = {list(node.value)}"
-            )
+            return f"{node.dtype}[{','.join(sizes)}]" + ("" if node.value is None else f" = {list(node.value)}")
         case Number():
             return node.kind if node.value is None else repr(node.value)
         case Container(form):
@@ -124,12 +122,8 @@ class ShapePolicy:
                 rank = len(tensor.shape)
                 for axis in axes:
                     if not isinstance(axis, int) or not -rank <= axis < rank:
-                        raise ValueError(
-                            f"dynamic names axis {axis!r} of {key!r}, which has {rank} dimensions"
-                        )
-                    least[tensor.slot, axis % rank] = (
-                        axes[axis] if isinstance(axes, Mapping) else DEFAULT_CAPACITY
-                    )
+                        raise ValueError(f"dynamic names axis {axis!r} of {key!r}, which has {rank} dimensions")
+                    least[tensor.slot, axis % rank] = axes[axis] if isinstance(axes, Mapping) else DEFAULT_CAPACITY
         return least
 
 

@@ -54,9 +54,7 @@ class Reader:
         self.keeps_containers = bool(version.signature.refills)
         self.positional = [self._matcher(child) for child in positional.children]
         self.keywords = self._matcher(keywords) if keywords.children else None
-        self.places = [
-            (version.state[name].get, self._matcher(node)) for name, node in version.signature.state
-        ]
+        self.places = [(version.state[name].get, self._matcher(node)) for name, node in version.signature.state]
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
         if len(args) != len(self.positional):
@@ -101,9 +99,7 @@ class Reader:
             if kind is None or kind is self.arrays or kind.dtype_name(value) != node.dtype:
                 return None
             array = kind.to_numpy(value)
-            return read(
-                self.arrays.from_numpy(array if node.contiguous else np.array(array, node.type.dtype))
-            )
+            return read(self.arrays.from_numpy(array if node.contiguous else np.array(array, node.type.dtype)))
 
         def match(value: Any, found: list[Any]) -> bool:
             array = read(value)
@@ -177,9 +173,7 @@ def _assembler(node: Node, arrays: Arrays, count: int) -> Assembler:
         case Tensor(slot, _, shape) if any(isinstance(size, Length) for size in shape):
 
             def trim(outputs: list[Any], found: list[Any]) -> Any:
-                sizes = tuple(
-                    outputs[size.slot].item() if isinstance(size, Length) else size for size in shape
-                )
+                sizes = tuple(outputs[size.slot].item() if isinstance(size, Length) else size for size in shape)
                 if outputs[slot].shape != sizes:
                     outputs[slot] = arrays.copy(outputs[slot][tuple(map(slice, sizes))])
                 return outputs[slot]
@@ -240,9 +234,7 @@ class Effects:
         self.assignments = [
             (version.state[name], _assembler(node, arrays, count)) for name, node in signature.assignments
         ]
-        self.refills = [
-            (index, node.form, _contents(node, arrays, count)) for index, node in signature.refills
-        ]
+        self.refills = [(index, node.form, _contents(node, arrays, count)) for index, node in signature.refills]
 
     def check(self, found: list[Any]) -> None:
         """Refuse inputs that are less separate than the graph takes them to be."""
@@ -261,9 +253,7 @@ class Effects:
             target, source = found[self.count + slot], assemble(outputs, found)
             kind, source_kind = arrays_of(target), arrays_of(source)
             assert kind is not None and source_kind is not None
-            kind.write(
-                target, source if kind is source_kind else kind.from_numpy(source_kind.to_numpy(source))
-            )
+            kind.write(target, source if kind is source_kind else kind.from_numpy(source_kind.to_numpy(source)))
         for place, assemble in self.assignments:
             place.set(assemble(outputs, found))
         for index, form, assemble in self.refills:
@@ -277,6 +267,14 @@ def _overlap(left: Any, right: Any) -> bool:
     if kind is other:
         return kind.overlap(left, right)
     return bool(np.shares_memory(kind.to_numpy(left), other.to_numpy(right)))
+
+
+def _renewed(error: Exception, message: str) -> Exception:
+    """A copy of an exception that the model raised while it was captured."""
+    copy = type(error).__new__(type(error))
+    copy.args = error.args
+    vars(copy).update(vars(error), __notes__=[f"Raised by the compiled model: {message}"])
+    return copy
 
 
 def make_call(version: Specialisation, executable: Executable, arrays: Arrays, first: int | None) -> Call:
@@ -300,7 +298,12 @@ def make_call(version: Specialisation, executable: Executable, arrays: Arrays, f
         if effects:
             effects.check(found)
         outputs = [allocate() for allocate in allocators]
-        launch(*map(address, found[:count] + outputs))
+        try:
+            launch(*map(address, found[:count] + outputs))
+        except Exception as error:
+            if (own := version.exceptions.get(str(error))) is None:
+                raise
+            raise _renewed(own, str(error)) from None
         if effects:
             effects.apply(outputs, found)
         return assemble(outputs, found)

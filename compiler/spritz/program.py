@@ -15,6 +15,7 @@ from spritz.call import MISS, Call, Reader, make_call
 from spritz.errors import CapacityError, SpritzError, UnsupportedError
 from spritz.ir import Graph
 from spritz.runtime.executable import Executable
+from spritz.signature import Length, Tensor, nodes
 from spritz.source import Request, Source, Specialisation
 
 FIRST_ROOM = 64
@@ -33,6 +34,11 @@ class _Version:
     executable: Executable | None = None
     calls: dict[Arrays, Call] = field(default_factory=dict)
 
+    @property
+    def is_dynamic(self) -> bool:
+        tensors = (node for node in nodes(self.specialisation.signature.arguments) if isinstance(node, Tensor))
+        return any(isinstance(size, Length) for tensor in tensors for size in tensor.shape)
+
 
 class Program:
     """Call it as you would call the model. Made by `spritz.compile` and `spritz.load`."""
@@ -48,6 +54,7 @@ class Program:
         self._settings = settings
         self._shapes = ShapePolicy(dynamic, source.parameters)
         self._room = FIRST_ROOM
+        self._exceeded: frozenset[str] = frozenset()
         self._versions = [_Version(specialisation) for specialisation in specialisations]
         self._calls: tuple[Call, ...] = ()  # Replaced, never changed, so that calls need no lock.
 
@@ -60,7 +67,7 @@ class Program:
                 if result is not MISS:
                     return result
         except CapacityError:
-            pass
+            pass  # The slow path meets it again, and knows the version to replace.
         return self._call_slowly(args, kwargs)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
@@ -141,11 +148,12 @@ class Program:
                     self._keep(self._versions)
             try:
                 result = version.calls[arrays](args, kwargs)
-            except CapacityError:
+            except CapacityError as error:
                 if self._room >= MAX_ROOM or not self._source.can_specialise:
                     raise
                 with _compiling:
                     self._room *= 4
+                    self._exceeded |= {str(error)}
                     self._keep([other for other in self._versions if other is not version])
             else:
                 if result is not MISS:  # Otherwise another thread has just changed the model.
@@ -160,7 +168,9 @@ class Program:
 
     def _keep(self, versions: list[_Version]) -> None:
         self._versions = versions
-        self._calls = tuple(call for version in versions for call in version.calls.values())
+        # Code for exact shapes is faster than code with room to spare, so it gets the first chance.
+        ordered = sorted(versions, key=lambda version: version.is_dynamic)
+        self._calls = tuple(call for version in ordered for call in version.calls.values())
 
     def _drop_stale(self) -> None:
         checks = [(version, version.specialisation.is_current) for version in self._versions]
@@ -174,9 +184,7 @@ class Program:
                 return version
         version = _Version(self._specialise(args, kwargs))
         if not Reader(version.specialisation, arrays).accepts(args, kwargs):
-            raise UnsupportedError(
-                "the arguments changed while the model was captured, or do not equal themselves"
-            )
+            raise UnsupportedError("the arguments changed while the model was captured, or do not equal themselves")
         self._keep([version, *self._versions])
         return version
 
@@ -185,10 +193,10 @@ class Program:
         *optional, required = self._shapes.candidates(describe((args, kwargs), leaves))
         for arguments in optional:
             try:
-                return self._source.specialise(Request(args, kwargs, arguments, leaves, self._room))
+                return self._source.specialise(Request(args, kwargs, arguments, leaves, self._room, self._exceeded))
             except (UnsupportedError, TypeError, ValueError):
                 continue  # Nobody asked for these dimensions to be dynamic.
-        return self._source.specialise(Request(args, kwargs, required, leaves, self._room))
+        return self._source.specialise(Request(args, kwargs, required, leaves, self._room, self._exceeded))
 
     def _executable(self, version: _Version) -> Executable:
         with _compiling:

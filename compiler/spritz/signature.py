@@ -196,9 +196,7 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if isinstance(value, Form):
         cls = value.cls
-        base = next(
-            (base.__name__ for base in (tuple, list, dict) if issubclass(cls, base)), "SimpleNamespace"
-        )
+        base = next((base.__name__ for base in (tuple, list, dict) if issubclass(cls, base)), "SimpleNamespace")
         fields = getattr(cls, "__match_args__", ()) if base == "tuple" else ()
         return {"Form": _encode((cls.__name__, base, fields, value.keys, value.attributes))}
     if type(value) in _RECORDS.values():

@@ -32,6 +32,8 @@ class Request:
     """The array or number in each slot."""
     room: int
     """The capacity to give to a length that has no known bound. It grows after a CapacityError."""
+    exceeded: frozenset[str] = frozenset()
+    """The messages of the CapacityErrors so far."""
 
 
 @dataclass(eq=False)
@@ -45,6 +47,8 @@ class Specialisation:
     """Whether the model is still as it was captured. It is asked before every call."""
     holds: Callable[[Any], bool] | None = None
     """Whether an array shares memory with what was captured as a constant."""
+    exceptions: Mapping[str, Exception] = field(default_factory=dict)
+    """The model's own exceptions, by the message of the check that stands for each."""
 
 
 class Source(ABC):

@@ -69,9 +69,7 @@ def _base(cls: type) -> Any:
     for base in cls.__mro__:
         if base in _PLAIN_BASES:
             return base
-        if not base.__flags__ & _HEAP_TYPE or isinstance(
-            vars(base).get("__new__"), types.BuiltinFunctionType
-        ):
+        if not base.__flags__ & _HEAP_TYPE or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType):
             return None
     return None
 

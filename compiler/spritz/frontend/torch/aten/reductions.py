@@ -1,0 +1,178 @@
+"""Reductions, running totals and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from spritz import ir, ops
+from spritz.frontend.torch.aten.pointwise import power
+from spritz.frontend.torch.aten.registry import along_axis, as_tensor, chosen, floating, lowers, result_type
+from spritz.frontend.torch.scalars import dim_of, known
+from spritz.ir import BOOL, INT64
+from spritz.ir.value import is_float
+from spritz.ops import Tensor
+
+Dims = int | Sequence[int] | None
+
+
+def _axes(x: Tensor, dims: Dims) -> Sequence[int] | None:
+    """To PyTorch no dimensions means all."""
+    if not x.rank:
+        return None
+    return [dims] if isinstance(dims, int) else dims or None
+
+
+def _accumulated(x: Tensor, dtype: Any) -> Tensor:
+    return ops.cast(x, chosen(dtype, x.dtype if is_float(x.dtype) else INT64))
+
+
+def _total(combiner: str, x: Tensor, dims: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return ops.reduce(combiner, _accumulated(x, dtype), _axes(x, dims), keepdim)
+
+
+lowers("sum")(partial(_total, "add"))
+lowers("prod")(partial(_total, "mul"))
+lowers("count_nonzero")(lambda x, dims=None: _total("add", ops.cast(x, BOOL), dims))
+
+
+@lowers("mean")
+def _mean(x: Tensor, dims: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    x = ops.cast(x, chosen(dtype, x.dtype))
+    if not is_float(x.dtype):
+        raise ops.ShapeError(f"mean() takes a floating-point tensor, not {x.dtype}")
+    return ops.mean(x, _axes(x, dims), keepdim)
+
+
+def _logical(combiner: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
+    result = ops.reduce(combiner, ops.cast(x, BOOL), [] if dims == [] else _axes(x, dims), keepdim)
+    return ops.cast(result, x.dtype) if x.dtype.name == "uint8" else result
+
+
+lowers("any")(partial(_logical, "or"))
+lowers("all")(partial(_logical, "and"))
+
+
+def _extreme(combiner: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
+    count = ops.product(x.shape[axis] for axis in ops.normal_axes(_axes(x, dims), x.rank))
+    ops.require(x.builder, ops.extent(count) > 0, f"{combiner}() of no elements")
+    return ops.reduce(combiner, x, _axes(x, dims), keepdim)
+
+
+def _position(combiner: str, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    if dim is not None and x.rank:
+        return ops.arg_extreme(combiner, x, dim, keepdim)
+    position = ops.arg_extreme(combiner, ops.reshape(x, [-1]), 0)
+    return ops.reshape(position, [1] * x.rank) if keepdim else position
+
+
+def _extreme_and_position(combiner: str, *args: Any) -> tuple[Tensor, Tensor]:
+    return _extreme(combiner, *args), _position(combiner, *args)
+
+
+for _name in ("max", "min"):
+    lowers(f"a{_name} {_name}.default")(partial(_extreme, _name))
+    lowers(f"arg{_name}")(partial(_position, _name))
+    lowers(f"{_name}.dim")(partial(_extreme_and_position, _name))
+
+
+@lowers("logsumexp")
+def _log_sum_exp(x: Tensor, dims: Dims, keepdim: bool = False) -> Tensor:
+    return ops.log_sum_exp(ops.cast(x, floating(x.dtype)), _axes(x, dims), keepdim)
+
+
+def _variance(x: Tensor, *args: Any, correction: float | None = None, keepdim: bool = False) -> Tensor:
+    """For the overloads (unbiased), (dim, unbiased, keepdim) and (dim, *, correction, keepdim)."""
+    dims, unbiased, keepdim = (
+        (None, *args, False) if args and type(args[0]) is bool else (*args, *(None, True, keepdim)[len(args) :])
+    )
+    return ops.variance(x, _axes(x, dims), keepdim, int(unbiased) if correction is None else correction)
+
+
+lowers("var")(_variance)
+lowers("std")(lambda x, *args, **kwargs: ops.cast(ops.apply("sqrt", _variance(ops.widen(x), *args, **kwargs)), x.dtype))
+
+
+@lowers("linalg_vector_norm norm")
+def norm(x: Tensor, order: Any = 2, dims: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    wanted, order = chosen(dtype, x.dtype), 2 if order is None else order
+    size, axes = ops.apply("abs", ops.widen(ops.cast(x, wanted))), _axes(x, dims)
+    if math.isinf(order):
+        return ops.cast(ops.reduce("max" if order > 0 else "min", size, axes, keepdim), wanted)
+    if not order:
+        return ops.cast(_total("add", ops.cast(size, BOOL), dims, keepdim), wanted)
+    return ops.cast(power(ops.reduce("add", power(size, order), axes, keepdim), 1 / order), wanted)
+
+
+def _normalised(function: Any, x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    wanted = x.dtype if isinstance(dtype, bool) else chosen(dtype, x.dtype)
+    return along_axis(function)(ops.cast(x, wanted), dim)  # type: ignore[no-any-return]
+
+
+lowers("softmax _softmax", "contiguous")(partial(_normalised, ops.softmax))
+lowers("log_softmax _log_softmax", "contiguous")(partial(_normalised, ops.log_softmax))
+
+
+@along_axis
+def _running(x: Tensor, dim: int, *, combiner: str, dtype: Any = None) -> Tensor:
+    return ops.cumulative(combiner, _accumulated(x, dtype), dim)
+
+
+lowers("cumsum")(partial(_running, combiner="add"))
+lowers("cumprod")(partial(_running, combiner="mul"))
+
+
+@lowers("sort", "unknown")
+@along_axis
+def _sort(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    options = {"dim": -1, "descending": False, **dict(zip(("dim", "descending"), args, strict=False)), **kwargs}
+    return ops.sort(x, options["dim"], options["descending"])
+
+
+lowers("argsort", "unknown")(lambda *args, **kwargs: _sort(*args, **kwargs)[1])
+
+
+@lowers("topk", "unknown", scalars=True)
+@along_axis
+def _top_k(x: Tensor, k: Any, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> tuple[Tensor, Tensor]:
+    count = dim_of(k)
+    if isinstance(count, ops.Size):
+        ops.require(x.builder, count.expr <= ops.extent(x.shape[dim]), "selected index k out of range")
+        count = ops.dimension(count.expr, min(count.capacity, ops.capacity(x.shape[dim])))
+    return ops.top_k(x, count, known(dim), largest)
+
+
+@lowers("isin", scalars=True)
+def _is_in(elements: Any, tests: Any, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    dtype = result_type(elements, tests)
+    x, wanted = as_tensor(elements, dtype), ops.reshape(as_tensor(tests, dtype), [-1])
+    found = ops.compute(
+        x.builder, x.shape, lambda *i: ops.fold("or", wanted.shape, lambda k: x.read(*i).eq(wanted.read(k)))
+    )
+    return ~found if invert else found
+
+
+@lowers("searchsorted", "contiguous", scalars=True)
+def _search_sorted(
+    edges: Tensor, values: Any, *, out_int32: bool = False, right: bool = False, side: str | None = None
+) -> Tensor:
+    dtype = result_type(edges, values)
+    edges, x = ops.cast(edges, dtype), as_tensor(values, dtype)
+
+    def count(*index: ir.Expr) -> ir.Expr:
+        def is_before(k: ir.Expr) -> ir.Expr:
+            edge, value = edges.read(*index[: edges.rank - 1], k), x.read(*index)
+            return ir.cast(
+                ~(value < edge if right or side == "right" else value <= edge), ir.INT32 if out_int32 else INT64
+            )
+
+        return ops.fold("add", edges.shape[-1:], is_before)
+
+    return ops.compute(x.builder, x.shape, count)
+
+
+lowers("bucketize", "contiguous", scalars=True)(
+    lambda values, edges, **options: _search_sorted(edges, values, **options)
+)

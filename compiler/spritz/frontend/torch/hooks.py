@@ -1,0 +1,305 @@
+"""What rewritten code calls in place of Python's own operations."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from spritz import ir
+from spritz.frontend.torch import locations, replacements, runs
+from spritz.frontend.torch.boundary import call_native
+from spritz.frontend.torch.branches import branch, negation, nothing, truth
+from spritz.frontend.torch.choices import Choice, for_each, parts, settled
+from spritz.frontend.torch.frame import Frame
+from spritz.frontend.torch.loops import Body, for_loop, indexed, plain_iterable
+from spritz.frontend.torch.recursion import enter
+from spritz.frontend.torch.scalars import Scalar, expr_of, is_number, known, number
+from spritz.frontend.torch.sources import rewritten
+from spritz.frontend.torch.subscripts import Subscripts
+from spritz.frontend.torch.tensors import Traced, adopt
+from spritz.frontend.torch.tracer import Interrupt, Refusal, builder, current, refuse_if_artefact
+
+__all__ = ["Frame", "Interrupt", "branch", "negation", "truth"]
+
+_THIS_MODULE = types.CellType(sys.modules[__name__])
+_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks")
+_LIST_METHODS: dict[str, Callable[..., Any]] = {
+    "append": list.append,
+    "extend": lambda items, more: items.extend(more if runs.has_run(more) else unpackable(more)),
+    "copy": list.copy,
+    "clear": list.clear,
+}
+
+
+def callee(function: Any) -> Any:
+    """What to call instead of `function`."""
+    cls = type(function)
+    if cls is Choice:
+        return function
+    if cls in (types.FunctionType, types.BuiltinFunctionType, type) and function in replacements.REPLACEMENTS:
+        return replacements.REPLACEMENTS[function]
+    if cls in (types.MethodType, types.BuiltinMethodType) and (method := _method(function)):
+        return method
+    if cls is types.FunctionType:
+        return _python(function) or functools.partial(call_native, function)
+    if cls is functools.partial:
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if isinstance(function, torch.jit.ScriptFunction | torch.jit.ScriptModule):
+        raise Refusal("TorchScript cannot be captured; use the Python function or module that it was made from")
+    if isinstance(function, torch.nn.Module) and cls.__call__ is torch.nn.Module.__call__:
+        everywhere = vars(torch.nn.modules.module)
+        has_hooks = any(getattr(function, name) or everywhere[f"_global{name}"] for name in _HOOK_TABLES)
+        return callee(function._call_impl if has_hooks else function.forward)
+    if isinstance(function, type):
+        return _constructor(function)
+    if isinstance(call := cls.__call__ if callable(function) else None, types.FunctionType) and (twin := _python(call)):
+        return functools.partial(twin, function)
+    return functools.partial(call_native, function)
+
+
+def _python(function: types.FunctionType) -> Any:
+    twin = rewritten(function, _THIS_MODULE)
+    is_new = twin is function
+    if not is_new and locations.owner(function.__code__.co_filename) is not locations.Owner.SPRITZ:
+        for scope in current().scopes:
+            scope.visit(function)
+    return twin and functools.partial(enter, twin)
+
+
+def _method(method: Any) -> Any:
+    receiver, name = method.__self__, getattr(method, "__name__", "")
+    if isinstance(receiver, torch.Tensor):
+        if name in replacements.TENSOR_METHODS:
+            return functools.partial(replacements.TENSOR_METHODS[name], adopt(receiver))
+        if name in vars(Traced):
+            return getattr(adopt(receiver), name)
+    if type(receiver) is list:
+        if name in _LIST_METHODS:
+            return functools.partial(_LIST_METHODS[name], receiver)
+        if name == "pop" and runs.has_run(receiver):
+            return functools.partial(runs.pop, receiver)
+    if isinstance(getattr(method, "__func__", None), types.FunctionType) and (twin := _python(method.__func__)):
+        return functools.partial(twin, receiver)
+    return None
+
+
+def _constructor(cls: Any) -> Any:
+    if dataclasses.is_dataclass(cls) or hasattr(cls, "_fields"):
+        return cls  # These only store what they are given.
+    is_plain = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
+    if not (is_plain and isinstance(cls.__init__, types.FunctionType)) or cls.__module__.startswith("torch"):
+        return functools.partial(call_native, cls)
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        instance = object.__new__(cls)
+        callee(cls.__init__)(instance, *args, **kwargs)
+        return instance
+
+    return construct
+
+
+replacements.structured_control_flow(callee)
+
+
+def header(function: Any) -> Any:
+    """`callee`, for the iterable of a ``for`` loop."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        items = replacements.HEADERS[function](*args, **kwargs) if function in replacements.HEADERS else None
+        return callee(function)(*args, **kwargs) if items is None else items
+
+    return call
+
+
+def subscriptable(container: Any) -> Any:
+    if isinstance(container, torch.Tensor):
+        return adopt(container)
+    if isinstance(container, Choice):
+        return _ChoiceSubscripts(container)
+    return Subscripts(container, callee)
+
+
+@dataclasses.dataclass
+class _ChoiceSubscripts:
+    choice: Choice
+
+    def __getitem__(self, key: Any) -> Any:
+        return for_each(self.choice, lambda option: subscriptable(option)[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        for_each(self.choice, lambda option: subscriptable(option).__setitem__(key, value))
+
+
+def unpackable(value: Any) -> Any:
+    if isinstance(value, Choice):
+        value = settled(for_each(value, lambda option: tuple(plain_iterable(option))))
+    return plain_iterable(value)
+
+
+def matchable(value: Any) -> Any:
+    return known(runs.spelled_out(settled(value)), "the subject of `match`")
+
+
+def comprehend(iterable: Any, each: Callable[[Any], list[list[Any]]]) -> list[Any]:
+    """A list comprehension. `each` gives, in a list, the items that one element adds."""
+    items = indexed(iterable) if not isinstance(iterable, Choice) else None
+    result: list[Any] = []
+
+    def step(element: Any) -> bool:
+        result.extend(settled(each(element)[0]))
+        return True
+
+    if items is None or (isinstance(items.length, int) and items.length <= runs.SHORT):
+        for element in unpackable(iterable):
+            step(element)
+    else:
+        for_loop(items, Body(step, each.__code__, False, nothing))
+    return result
+
+
+def and_(first: Callable[[], Any], *rest: Callable[[], Any]) -> Any:
+    value = first()
+    return branch(value, lambda: and_(*rest), lambda: _as_known(value, False)) if rest else value
+
+
+def or_(first: Callable[[], Any], *rest: Callable[[], Any]) -> Any:
+    value = first()
+    return branch(value, lambda: _as_known(value, True), lambda: or_(*rest)) if rest else value
+
+
+def _as_known(value: Any, truth: bool) -> Any:
+    return truth if isinstance(value, Scalar) and value.kind is bool else value
+
+
+def _is(left: Any, right: Any) -> Any:
+    if left is right and not isinstance(left, Choice):
+        return True
+    if isinstance(left, Choice):
+        # Without a branch, so that the result names the choice's own condition.
+        condition, *options = parts(left)
+        return number(ir.select(condition, *(expr_of(_is(option, right)) for option in options)))
+    if isinstance(right, Choice):
+        return _is(right, left)
+    if isinstance(left, Scalar) or isinstance(right, Scalar):
+        kinds = [value.kind if isinstance(value, Scalar) else type(value) for value in (left, right)]
+        return kinds[0] is kinds[1] and left == right
+    if isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor):
+        if locations.running_owner() is not locations.Owner.TORCH:  # Its layers only take a short cut.
+            current().uses_identity = True
+            if adopt(right).store in adopt(left).store.aliases:
+                raise Refusal("whether these are the same tensor depends on the path taken; keep a flag instead")
+    return False
+
+
+def _equals(left: Any, right: Any) -> Any:
+    if not any(isinstance(left, cls) and isinstance(right, cls) for cls in (tuple, list)):
+        return left == right
+    if runs.has_run(left) or runs.has_run(right):
+        if not len(left) or not len(right):
+            return runs.length(left) == runs.length(right)
+        left, right = runs.spelled_out(left), runs.spelled_out(right)
+    if len(left) == len(right) and all(map(is_number, (*left, *right))):
+        return replacements.all_equal(left, right)
+    return left == right
+
+
+def _differs(left: Any, right: Any) -> Any:
+    is_sequence = isinstance(left, tuple | list) and isinstance(right, tuple | list)
+    return negation(_equals(left, right)) if is_sequence else left != right
+
+
+def _contains(item: Any, container: Any) -> Any:
+    if isinstance(container, Choice):
+        return for_each(container, lambda option: _contains(item, option))
+    if isinstance(item, Choice):
+        return for_each(item, lambda option: _contains(option, container))
+    if isinstance(container, torch.Tensor):
+        return truth((container == item).any())
+    if runs.has_run(container) and (run := runs.gathered(container)) is not None and run.numbers:
+        return _contains(item, run.rows)
+    if isinstance(container, range) and isinstance(item, Scalar) and item.kind is int:
+        low, high = sorted((container[0], container[-1])) if container else (0, -1)
+        return (item >= low) & (item <= high) & ((item - low) % abs(container.step) == 0)
+    container = plain_iterable(container)
+    is_listed = isinstance(container, list | tuple)
+    if is_listed or (isinstance(item, Scalar) and isinstance(container, set | frozenset | dict)):
+        if any(isinstance(value, Scalar | torch.Tensor) for value in (item, *container)):
+            tests = (lambda other=other: other is item or truth(other == item) for other in container)
+            return or_(*tests, lambda: False)
+    return item in container
+
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Eq": _equals,
+    "NotEq": _differs,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+    "Is": _is,
+    "IsNot": lambda left, right: negation(_is(left, right)),
+    "In": _contains,
+    "NotIn": lambda item, container: negation(_contains(item, container)),
+}
+
+
+def compare(left: Any, name: str, right: Any, *rest: Any) -> Any:
+    """`rest` continues a chain: a name, a function that gives the next operand, and so on."""
+    if name not in ("Eq", "NotEq", "In", "NotIn", "Is", "IsNot"):
+        left, right = runs.spelled_out(left), runs.spelled_out(right)
+    result = _COMPARISONS[name](left, right)
+    return and_(lambda: result, lambda: compare(right, rest[0], rest[1](), *rest[2:])) if rest else result
+
+
+def wording(message: Callable[[], Any]) -> Any:
+    """Run code whose text is for people, so that it may mention run-time values."""
+    tracer = current()
+    tracer.wording += 1
+    try:
+        return message()
+    finally:
+        tracer.wording -= 1
+
+
+def raising(make: Callable[[], Any]) -> BaseException:
+    error = wording(make)
+    error = error() if isinstance(error, type) else error
+    current().raised.append(error)
+    return error  # type: ignore[no-any-return]
+
+
+def assert_(condition: Any, *message: Callable[[], Any]) -> None:
+    def fail() -> None:
+        raise raising(lambda: AssertionError(*(part() for part in message)))
+
+    branch(negation(condition), fail, nothing)
+
+
+@contextlib.contextmanager
+def catching(classes: Callable[[], Any]) -> Iterator[None]:
+    handlers = builder().handlers
+    handlers.append(classes)
+    try:
+        yield
+    except Exception as error:
+        refuse_if_artefact(error)
+        raise
+    finally:
+        handlers.pop()
+
+
+def managed(manager: Any) -> Any:
+    if not isinstance(manager, contextlib.suppress):
+        return manager
+    stack = contextlib.ExitStack()
+    stack.enter_context(manager)
+    stack.enter_context(catching(lambda: vars(manager)["_exceptions"]))
+    return stack
