@@ -148,6 +148,19 @@ def test_unique_of_many(check, ordered):
     check("Unique", generator.integers(0, 3, (50, 3)), outputs=4, sorted=ordered, axis=0)
 
 
+@pytest.mark.parametrize(("rows", "is_regular"), [("4, 2, 0", True), ("4, 1, 0", False)])
+def test_regular_tables_of_indices_become_sums(parse, agree, rows, is_regular):
+    model = parse(f"""g (float[5,4] x, float[3] new, int64[1] p) => (float[5,4] y)
+        <int64[3,1] rows = {{{rows}}}, int64[2] shape = {{3, 1}}> {{
+        columns = Expand(p, shape)
+        table = Concat<axis = 1>(rows, columns)
+        y = ScatterND(x, table, new)
+    }}""")
+    program = agree(model, *((normal(5, 4), normal(3), [column]) for column in (1, -1)))
+    write = program.graph.main.ops[-1]
+    assert spritz.ir.index.is_injective(write.stores[0].index, write.axes) == is_regular
+
+
 def test_older_opsets(check):
     x = normal(2, 3, 4, 4)
     for op in ("Softmax", "LogSoftmax", "Hardmax"):

@@ -19,9 +19,11 @@ from spritz.ir.algebra import rewrite_loads, substitute
 from spritz.ir.evaluate import evaluate
 from spritz.ir.expr import reductions
 from spritz.ir.index import flatten, is_whole
+from spritz.ir.value import is_float
 
 _FOLDED_POINTS = 4096  # Larger work on constants is left to the passes.
 _DEEPEST = 64
+_DEEPEST_FORMULA = 12
 
 SHAPE_LIKE = 64
 """A tensor with more elements than this is data, not a shape or a list of axes."""
@@ -35,6 +37,20 @@ def _points(op: Compute) -> int:
 def _assignments(axes: tuple[ir.Var, ...]) -> list[dict[ir.Var, Expr]]:
     points = itertools.product(*(range(axis.extent) for axis in axes))
     return [dict(zip(axes, map(ir.as_expr, point), strict=True)) for point in points]
+
+
+def _as_progression(data: np.ndarray, index: tuple[Expr, ...]) -> Expr | None:
+    """``data[index]`` as a sum, if the elements that it can reach have a fixed step along each axis."""
+    if data.dtype != ir.INT64 or data.size > _FOLDED_POINTS:
+        return None
+    part = data[(*(slice(i.bounds[0], i.bounds[1] + 1) for i in index), ...)]
+    total = ir.as_expr(int(part.flat[0]))
+    for axis, i in enumerate(index):
+        steps = np.unique(np.diff(part, axis=axis))
+        if len(steps) > 1:
+            return None
+        total += (i - i.bounds[0]) * int(steps.sum())
+    return total
 
 
 class FoldingBuilder(ir.Builder):
@@ -91,6 +107,26 @@ class FoldingBuilder(ir.Builder):
                 formula = unrolled(store.value)
                 return rewrite_loads([substitute([formula], point)[0] for point in _assignments(op.axes)], look_up)
         return [ir.load(value, index) for index in np.ndindex(value.shape)]
+
+    def formula(self, value: Value, index: tuple[Expr, ...]) -> Expr:
+        """``value[index]``, with the integer arithmetic that it comes from written out."""
+
+        @functools.cache
+        def expand(source: Value, at: tuple[Expr, ...], depth: int) -> Expr | None:
+            if is_float(source.dtype) or depth > _DEEPEST_FORMULA or ir.in_range(at, source.shape) is not ir.TRUE:
+                return None
+            if source.data is not None:
+                return _as_progression(source.data, at)
+            match self.producers.get(source):
+                case (_, Compute(stores=[ir.Store(combiner=None) as store]) as op) if (
+                    is_whole(store.index, op.axes, source.shape) and not store.value.reduces
+                ):
+                    body = substitute([store.value], {a: i for a, i in zip(store.index, at, strict=True) if a.vars})
+                    return rewrite_loads(body, lambda inner, where: expand(inner, where, depth + 1))[0]
+            return None
+
+        found = expand(value, index, 0)
+        return ir.load(value, index) if found is None else found
 
     def ancestry(self, values: list[Value]) -> tuple[list[Op], set[Value]]:
         """The operations that `values` come from, in order, and the parameters at which those start."""

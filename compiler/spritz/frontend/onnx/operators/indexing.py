@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from spritz import ir, ops
 from spritz.frontend.onnx.node import Node, handles
 from spritz.ir import FLOAT64, INT64, Expr
+from spritz.ir.algebra import Operand
+from spritz.ir.index import is_affine
 from spritz.ir.value import is_float
 from spritz.ops import Tensor
 
@@ -21,8 +24,28 @@ def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     return ops.take_along(x, indices, node["axis"])
 
 
-def _coordinates(indices: Tensor) -> list[Tensor]:
-    return [ops.pick(indices, -1, k) for k in range(ops.static(indices.shape[-1], "the length of an index"))]
+@dataclass(frozen=True, eq=False, repr=False)
+class _Coordinate(Tensor):
+    """One column of a table of indices, read as a sum of its own indices where it is one.
+
+    Exporters spell ``x[:, :, p]`` as such a table, which would hide that the rows are independent.
+    """
+
+    formula: Callable[..., Expr]
+
+    def at(self, *index: Operand) -> Expr:
+        formula = self.formula(*map(ir.as_expr, index))
+        return formula if is_affine(formula) else super().at(*index)
+
+
+def _coordinates(node: Node, indices: Tensor) -> list[Tensor]:
+    def coordinate(k: int) -> Tensor:
+        column, last = ops.pick(indices, -1, k), ir.as_expr(k)
+        return _Coordinate(
+            node.builder, column.value, column.shape, lambda *i: node.builder.formula(indices.value, (*i, last))
+        )
+
+    return [coordinate(k) for k in range(ops.static(indices.shape[-1], "the length of an index"))]
 
 
 @handles("GatherND")
@@ -31,7 +54,7 @@ def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
         dim = ops.same(node.builder, [x.shape[axis], indices.shape[axis]], "the batch dimensions")
         return ops.unsqueeze(ops.arange(node.builder, dim), *range(1, indices.rank - 1 - axis))
 
-    return ops.index(x, [*map(batch_position, range(node.get("batch_dims", 0))), *_coordinates(indices)])
+    return ops.index(x, [*map(batch_position, range(node.get("batch_dims", 0))), *_coordinates(node, indices)])
 
 
 def _scatter(node: Node, x: Tensor, updates: Tensor, write: Callable[[Tensor, Tensor, str | None], Tensor]) -> Tensor:
@@ -58,7 +81,7 @@ def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tenso
     # The added axis gives the updates their leading shape even when an index has no coordinates.
     where = [ops.full(node.builder, indices.shape[:-1], 0, INT64)] if indices.shape[-1] == 0 else []
     lead = range(len(where))
-    where += _coordinates(indices)
+    where += _coordinates(node, indices)
 
     def write(base: Tensor, new: Tensor, combiner: str | None) -> Tensor:
         return ops.squeeze(ops.index_put(ops.unsqueeze(base, *lead), where, new, combiner), *lead)
