@@ -24,12 +24,12 @@ def graph_of(function, *arrays):
     return builder.finish([getattr(result, "value", result) for result in function(builder, *tensors)])
 
 
-def assert_same(got, want, tolerance=2e-5):
+def assert_same(got, want, tolerance=2e-5, least_scale=0):
     for ours, theirs in zip(got, want, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if is_float(theirs.dtype):
             ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=least_scale)
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * scale)
         else:
             np.testing.assert_array_equal(ours, theirs)
@@ -39,10 +39,10 @@ def settings_for(threads=2, arch=None, **options):
     return targets.Settings(threads=threads, arch=arch, options=Options(verify=True, **options))
 
 
-def check_native(graph, *arrays, **settings):
+def check_native(graph, *arrays, least_scale=0, **settings):
     """Compile for the CPU, compare with the interpreter, and return the executable."""
     executable = targets.build(graph, settings_for(**settings))
-    assert_same(executable.run(arrays), ir.interpret(graph, arrays))
+    assert_same(executable.run(arrays), ir.interpret(graph, arrays), least_scale=least_scale)
     return executable
 
 

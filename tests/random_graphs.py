@@ -8,6 +8,9 @@ from spritz import ir, ops
 from spritz.ir import FLOAT32, INT64, Type, load
 from tests.graphs import normal
 
+SCALE = 1.0
+"""The order of every tensor, and so of the rounding error in a result that cancels to almost nothing."""
+
 
 class Generator:
     """Tensors are matrices over two sizes, and stay of order one so that rounding does not grow."""

@@ -134,7 +134,8 @@ print(grown < 1024, states)
 def test_processes_share_a_cache_and_one_killed_while_building_does_no_harm(tmp_path):
     dying = tmp_path / "dying-cc"
     dying.write_text(
-        '#!/bin/sh\n[ -z "$DIE" -o "$1" = --version ] && exec cc "$@"\nfor last; do :; done\necho half > "$last"\nkill -9 $PPID\n'
+        '#!/bin/sh\n[ -z "$DIE" -o "$1" = --version ] && exec cc "$@"\nfor last; do :; done\n'
+        'echo half > "$last"\nkill -9 $PPID\n'
     )
     dying.chmod(0o755)
     environment = {"SPRITZ_CACHE": str(tmp_path / "a cache"), "CC": str(dying)}

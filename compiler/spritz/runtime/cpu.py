@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 
+from spritz.codegen.status import INTERRUPTED
 from spritz.hardware import Cpu
 from spritz.ir import Graph
 from spritz.ir.interpreter import MAX_CALL_DEPTH
@@ -64,7 +65,7 @@ class CpuProgram(Executable):
             workspace = self._workspace()
         try:
             # If Python's handler lets an interrupt pass, starting again is right, since programs are pure.
-            while (status := self._launch(workspace[0], self._pack(*addresses))) == team.INTERRUPTED:
+            while (status := self._launch(workspace[0], self._pack(*addresses))) == INTERRUPTED:
                 pass
         finally:
             self._idle.append(workspace)

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import resources
 
+from spritz.codegen.status import FIRST_FAULT, NO_THREADS, TOO_DEEP
 from spritz.codegen.writer import header
 from spritz.errors import FAULTS, ToolchainError
 from spritz.ir.interpreter import RECURSION_MESSAGE
 from spritz.runtime.toolchain import load_library
 
 MAX_WORKERS = 1024
-FINISHED, INTERRUPTED, TOO_DEEP, NO_THREADS, FIRST_FAULT = range(5)
 
 
 class Job(ctypes.Structure):

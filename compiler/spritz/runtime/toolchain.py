@@ -20,6 +20,7 @@ from spritz.errors import ToolchainError
 _FLAGS = (
     "-O2", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno",
     "-fno-trapping-math", "-U_FORTIFY_SOURCE",
+    "-fno-delete-null-pointer-checks",  # GCC 12 rebases addresses on zero, then drops the kernel as undefined.
     "-fno-schedule-insns2",  # Loads out of address order defeat the hardware's prefetcher.
 )  # fmt: skip
 

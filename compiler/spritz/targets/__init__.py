@@ -12,7 +12,7 @@ from spritz.targets.settings import Settings
 
 __all__ = ["TARGETS", "Settings", "build", "optimise"]
 
-TARGETS = {"cpu": "cpu", "interpreter": "interpreter"}
+TARGETS = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "interpreter": "interpreter"}
 """The module of each target. It is imported when needed, since a GPU's needs its maker's packages."""
 
 

@@ -69,6 +69,8 @@ def generate(graph: Graph, settings: Settings) -> Executable:
     cpu, workers = detect_cpu(settings.arch), _workers(settings)
     if settings.emulate:
         raise ValueError("emulate runs GPU source on the CPU, so it needs the target cuda or rocm")
+    if settings.options.level == "kernels":
+        raise ValueError('the level "kernels" is for the targets cuda and rocm')
     if cpu.name not in runnable_cpus():
         raise ToolchainError(f"this machine cannot run {cpu.name} code; it has {', '.join(runnable_cpus())}")
 
