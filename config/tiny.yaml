@@ -6,7 +6,8 @@ threads: 1
 largest_batch: 1
 skip:
   [lstm, nasrnn, nasrnn_short, attention, skipnet, suite,
-   eager, torchscript, torch_compile, openvino, scheduled, run0, run25, run75]
+   eager, torchscript, torch_compile, onnxruntime, openvino, base, scheduled,
+   run0, run25, run50, run75]
 seconds: 0.02
 time_limit: 120
 attempts: 1
