@@ -1,0 +1,1 @@
+"""Building and running GPU programs, on a device or in the emulator."""
