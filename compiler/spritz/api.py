@@ -6,7 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from spritz.arguments import Dynamic
+from spritz.arguments import Dynamic, describe
+from spritz.arrays import arrays_of
 from spritz.options import Options
 from spritz.program import Program
 from spritz.source import Source
@@ -21,7 +22,7 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic: Dynamic | None = None,
-    target: str = "cpu",
+    target: str | None = None,
     threads: int | None = None,
     arch: str | None = None,
     emulate: bool = False,
@@ -31,9 +32,10 @@ def compile(
 
     `args` and `kwargs` are example arguments, for which the program is built at once. Without them it is
     built at the first call, unless an ONNX model fixes all its shapes. `dynamic` names dimensions whose size
-    may change without a new compilation.
+    may change without a new compilation. `target` is by default where the first example lives.
     """
     source = _source(model)
+    target = _target_of((args, kwargs)) if target is None else target
     program = Program(source, _settings(target, threads, arch, emulate, options), dynamic)
     if args is None and kwargs is None:
         args = source.examples()
@@ -83,6 +85,12 @@ def _settings(target: str, threads: int | None, arch: str | None, emulate: bool,
     if options is not None and not isinstance(options, Options):
         raise TypeError(f"options must be a spritz.Options, not {type(options).__name__}")
     return Settings(target, threads, arch, emulate, options or Options())
+
+
+def _target_of(examples: Any) -> str:
+    leaves: dict[int, Any] = {}
+    describe(examples, leaves)
+    return next((arrays.target for leaf in leaves.values() if (arrays := arrays_of(leaf))), "cpu")
 
 
 def _positional(args: Any) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache, partial
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ class Arrays(ABC):
     """Besides these methods, a call uses ``shape``, slicing, ``item`` and ``tolist``."""
 
     address: Callable[[Any], int]
+    target = "cpu"
+    """Where a program for such arrays runs, unless the user says otherwise."""
 
     def launcher(self, executable: Executable) -> Callable[..., None]:
         """What runs `executable` on the addresses of such arrays."""
@@ -89,6 +92,9 @@ class NumPyArrays(Arrays):
 class TorchTensors(Arrays):
     """Dense PyTorch tensors in host memory."""
 
+    device: Any = "cpu"
+    is_here: Callable[[Any], bool] = attrgetter("is_cpu")
+
     def __init__(self) -> None:
         import torch  # Only a caller who already has a tensor gets here.
 
@@ -100,11 +106,12 @@ class TorchTensors(Arrays):
 
     def reader(self, dtype: str, contiguous: bool) -> Callable[[Any], Any]:
         tensor, wanted, strided = self.torch.Tensor, getattr(self.torch, dtype), self.torch.strided
+        is_here = self.is_here
 
         def read(array: Any) -> Any:
             if type(array) is not tensor and not isinstance(array, tensor):
                 return None
-            if array.dtype is not wanted or not array.is_cpu or array.layout is not strided:
+            if array.dtype is not wanted or not is_here(array) or array.layout is not strided:
                 return None
             if array.is_contiguous() and not array.is_neg():
                 return array
@@ -115,9 +122,9 @@ class TorchTensors(Arrays):
     def allocator(self, type: Type) -> Callable[[], Any]:
         torch, dtype = self.torch, getattr(self.torch, type.dtype.name)
         if type.nbytes > 1 << 16:
-            return partial(torch.empty, type.shape, dtype=dtype, device="cpu")
+            return partial(torch.empty, type.shape, dtype=dtype, device=self.device)
         # This call has the least to parse.
-        return partial(torch.empty_like, torch.empty(type.shape, dtype=dtype, device="cpu"))
+        return partial(torch.empty_like, torch.empty(type.shape, dtype=dtype, device=self.device))
 
     def to_numpy(self, array: Any) -> np.ndarray:
         if array.dtype is self.torch.bfloat16:
@@ -137,8 +144,38 @@ class TorchTensors(Arrays):
             target.copy_(source)
 
 
+class DeviceTensors(TorchTensors):
+    """Dense PyTorch tensors on one GPU. A program uses them where they are, on PyTorch's current stream."""
+
+    def __init__(self, device: Any) -> None:
+        super().__init__()
+        self.device = device
+        self.is_here = lambda array: array.device == device
+        self.target = "rocm" if self.torch.version.hip else "cuda"
+
+    def launcher(self, executable: Executable) -> Callable[..., None]:
+        launch, ordinal = executable.on_device(self.target, self.device.index), self.device.index
+        current_stream = self.torch.cuda.current_stream
+        return lambda *addresses: launch(current_stream(ordinal).cuda_stream, addresses)
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        return super().from_numpy(array).to(self.device)
+
+    def overlap(self, left: Any, right: Any) -> bool:
+        return bool(np.shares_memory(_unreadable_view(left), _unreadable_view(right)))
+
+
+def _unreadable_view(tensor: Any) -> np.ndarray:
+    """An array at a tensor's device address, good only for comparing addresses."""
+    size = tensor.element_size()
+    interface = {"version": 3, "typestr": f"|V{size}", "data": (tensor.data_ptr(), True), "shape": tuple(tensor.shape)}
+    interface["strides"] = tuple(size * stride for stride in tensor.stride())
+    return np.asarray(SimpleNamespace(__array_interface__=interface)) if tensor.numel() else np.empty(0)
+
+
 NUMPY = NumPyArrays()
 torch_tensors = cache(TorchTensors)
+device_tensors = cache(DeviceTensors)
 
 
 def arrays_of(value: Any) -> Arrays | None:
@@ -150,6 +187,8 @@ def arrays_of(value: Any) -> Arrays | None:
         return None
     if value.layout is not torch.strided or value.is_nested:
         raise TypeError("sparse and nested tensors are not supported; pass a dense one")
+    if value.is_cuda:
+        return device_tensors(value.device)
     if not value.is_cpu:
-        raise TypeError(f"a tensor on {value.device} is not supported; move it to the CPU")
+        raise TypeError(f"a tensor on {value.device} is not supported; move it to the CPU or to a CUDA or ROCm GPU")
     return torch_tensors()

@@ -184,7 +184,7 @@ def _assembler(node: Node, arrays: Arrays, count: int) -> Assembler:
         case Number(slot):
             return lambda outputs, found: outputs[slot].item()
         case Argument(slot):
-            return lambda outputs, found: found[count + slot]
+            return lambda outputs, found: _as_kind(found[count + slot], arrays)
         case Choice(slot):
             options = [_assembler(option, arrays, count) for option in node.options]
             return lambda outputs, found: options[outputs[slot].item()](outputs, found)
@@ -203,6 +203,12 @@ def _assembler(node: Node, arrays: Arrays, count: int) -> Assembler:
             return build
     assert isinstance(node, Static)
     return lambda outputs, found: node.value
+
+
+def _as_kind(array: Any, arrays: Arrays) -> Any:
+    kind = arrays_of(array)
+    assert kind is not None
+    return array if kind is arrays else arrays.from_numpy(kind.to_numpy(array))
 
 
 def _contents(node: Container, arrays: Arrays, count: int) -> Assembler:
@@ -251,9 +257,9 @@ class Effects:
     def apply(self, outputs: list[Any], found: list[Any]) -> None:
         for slot, assemble in self.writes:
             target, source = found[self.count + slot], assemble(outputs, found)
-            kind, source_kind = arrays_of(target), arrays_of(source)
-            assert kind is not None and source_kind is not None
-            kind.write(target, source if kind is source_kind else kind.from_numpy(source_kind.to_numpy(source)))
+            kind = arrays_of(target)
+            assert kind is not None
+            kind.write(target, _as_kind(source, kind))
         for place, assemble in self.assignments:
             place.set(assemble(outputs, found))
         for index, form, assemble in self.refills:

@@ -75,6 +75,12 @@ def attempt(scope: Scope, region: Region, code: Callable[[], Any], *, uncertain:
         tracer.uncertainty -= uncertain
 
 
+def is_harmless(code: Callable[[], Any]) -> bool:
+    """Whether `code` only computes, so that running it needlessly changes nothing."""
+    outcome = attempt(Scope([code]), Region(), code)
+    return outcome.returns and not outcome.changes and all(isinstance(op, Compute) for op in outcome.region.ops)
+
+
 def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """``then() if condition else otherwise()``."""
     condition = truth(condition)

@@ -94,7 +94,8 @@ class _Mode(TorchDispatchMode):
             if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE):
                 return operator._op_dk(_COMPOSITE, *args, **kwargs)
             if decomposition := torch._decomp.decomposition_table.get(operator):
-                if (result := decomposition(*args, **kwargs)) is not NotImplemented:
+                result = decomposition(*args, **kwargs)
+                if result is not NotImplemented:
                     return result
         raise Refusal(f"the operator {operator} is not supported; express it with other operators")
 
@@ -163,5 +164,6 @@ def _rebind(target: Traced, view: Traced) -> None:
         return
     if target.region is not current().builder.region or target.store.serial < 0:
         raise Refusal("changing the shape of this tensor in place cannot be captured; use the form without _")
-    torch.Tensor.data.__set__(target, view)  # type: ignore[attr-defined]
+    with torch._C._DisableTorchDispatch():
+        torch.Tensor.data.__set__(target, view)  # type: ignore[attr-defined]
     target.window = view.window

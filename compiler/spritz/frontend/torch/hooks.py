@@ -113,7 +113,8 @@ def header(function: Any) -> Any:
     """`callee`, for the iterable of a ``for`` loop."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        items = replacements.HEADERS[function](*args, **kwargs) if function in replacements.HEADERS else None
+        is_known = isinstance(function, type) and function in replacements.HEADERS
+        items = replacements.HEADERS[function](*args, **kwargs) if is_known else None
         return callee(function)(*args, **kwargs) if items is None else items
 
     return call
@@ -191,11 +192,11 @@ def _is(left: Any, right: Any) -> Any:
     if isinstance(left, Scalar) or isinstance(right, Scalar):
         kinds = [value.kind if isinstance(value, Scalar) else type(value) for value in (left, right)]
         return kinds[0] is kinds[1] and left == right
-    if isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor):
-        if locations.running_owner() is not locations.Owner.TORCH:  # Its layers only take a short cut.
-            current().uses_identity = True
-            if adopt(right).store in adopt(left).store.aliases:
-                raise Refusal("whether these are the same tensor depends on the path taken; keep a flag instead")
+    are_tensors = isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor)
+    if are_tensors and locations.running_owner() is not locations.Owner.TORCH:  # Its layers only take a short cut.
+        current().uses_identity = True
+        if adopt(right).store in adopt(left).store.aliases:
+            raise Refusal("whether these are the same tensor depends on the path taken; keep a flag instead")
     return False
 
 
@@ -229,11 +230,10 @@ def _contains(item: Any, container: Any) -> Any:
         low, high = sorted((container[0], container[-1])) if container else (0, -1)
         return (item >= low) & (item <= high) & ((item - low) % abs(container.step) == 0)
     container = plain_iterable(container)
-    is_listed = isinstance(container, list | tuple)
-    if is_listed or (isinstance(item, Scalar) and isinstance(container, set | frozenset | dict)):
-        if any(isinstance(value, Scalar | torch.Tensor) for value in (item, *container)):
-            tests = (lambda other=other: other is item or truth(other == item) for other in container)
-            return or_(*tests, lambda: False)
+    searched = list | tuple | set | frozenset | dict if isinstance(item, Scalar) else list | tuple
+    if isinstance(container, searched) and any(isinstance(v, Scalar | torch.Tensor) for v in (item, *container)):
+        tests = (lambda other=other: other is item or truth(other == item) for other in container)
+        return or_(*tests, lambda: False)
     return item in container
 
 

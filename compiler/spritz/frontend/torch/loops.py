@@ -11,7 +11,7 @@ import torch
 
 from spritz import ir
 from spritz.frontend.torch import runs
-from spritz.frontend.torch.branches import branch, nothing, truth
+from spritz.frontend.torch.branches import branch, is_harmless, nothing, truth
 from spritz.frontend.torch.choices import for_each
 from spritz.frontend.torch.heap import Reachable, Scope
 from spritz.frontend.torch.regions import REACHABLE, LoopTrace, Peel, Unroll, endless
@@ -182,7 +182,6 @@ class WhileLoop(Reachable):
         self.body = body
         self.tidy = tidy
         self.first_test: Any = None
-        self.counted_by: Expr | None = None  # The first test, in terms of the counter, if the trips cover it.
 
     def reach(self, scope: Scope) -> Iterable[Any]:
         return *self.tests, self.body
@@ -196,10 +195,14 @@ class WhileLoop(Reachable):
         holds = truth(self.tests[position]())
         if not position:
             self.first_test = holds
-            holds = holds if not is_counted else True
         if position + 1 == len(self.tests):
-            return holds
-        return branch(holds, lambda: self._test(position + 1), lambda: False)
+            return is_counted or holds
+
+        def rest() -> Any:
+            return self._test(position + 1)
+
+        # The trips already cover the first test, so it is only needed if it guards the others.
+        return branch((is_counted and is_harmless(rest)) or holds, rest, lambda: False)
 
     def _trip(self, is_counted: bool = False) -> Any:
         self.first_test = None

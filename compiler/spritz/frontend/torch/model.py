@@ -17,6 +17,7 @@ from spritz.arrays import Arrays, torch_tensors
 from spritz.errors import UnsupportedError
 from spritz.frontend.torch.capture import Capture, Findings
 from spritz.frontend.torch.locations import Line, Owner, here, owner
+from spritz.frontend.torch.storage import StaleRead
 from spritz.frontend.torch.tracer import Hints, Refusal, Restart, Tracer, activated
 from spritz.source import Request, Source, Specialisation
 
@@ -78,10 +79,11 @@ class TorchModel(Source):
                 continue
             except Refusal as refusal:
                 reported = reported or refusal
-                if tracer.numbers:
+                can_unroll = tracer.unrollable - hints.unrolled
+                if tracer.numbers and not (can_unroll and isinstance(refusal, StaleRead)):
                     hints.pinned.update(tracer.numbers.values())
                     reported = None
-                elif tracer.unrollable - hints.unrolled:
+                elif can_unroll:
                     hints.unrolled |= tracer.unrollable
                 else:
                     raise UnsupportedError(str(reported)) from reported.__cause__

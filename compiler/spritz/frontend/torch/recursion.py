@@ -182,7 +182,9 @@ class _FunctionTrace:
         self.function.body = body
         regions = ir.Graph(body).regions()
         for call, nodes in self.sites:
-            home = next(region for region in regions if call in region.ops)
+            home = next((region for region in regions if call in region.ops), None)
+            if home is None:
+                continue  # It was made by an attempt at a loop that another has replaced.
             with graph.inside(Region()) as packing:
                 call.args = self.entry.pack(nodes)
             position = home.ops.index(call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -240,7 +241,16 @@ def _reversed(iterable: Any) -> Any:
     return Indexed(items.length, lambda position: items.item(items.length - 1 - position))
 
 
-HEADERS: dict[Any, Callable[..., Indexed | None]] = {enumerate: _enumerate, zip: _zip, reversed: _reversed}
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    return Indexed(UNBOUNDED, lambda position: start + position * step) if isinstance(start + step, int) else None
+
+
+HEADERS: dict[Any, Callable[..., Indexed | None]] = {
+    enumerate: _enumerate,
+    zip: _zip,
+    reversed: _reversed,
+    itertools.count: _count,
+}
 """For the header of a ``for`` loop, where nothing else can advance the iterator."""
 
 _replaces(torch.tensor)(literals.tensor_from)

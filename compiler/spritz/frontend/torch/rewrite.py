@@ -73,6 +73,10 @@ def _is_called(node: ast.AST, names: Sequence[str]) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names
 
 
+def _callee_name(call: ast.Call) -> str:
+    return str(getattr(call.func, "id", "") or getattr(call.func, "attr", ""))
+
+
 def can_rewrite(function: ast.FunctionDef | ast.Lambda) -> bool:
     """Not if it looks at its own variables by name, or binds them in ways that nested functions cannot."""
     body = function.body if isinstance(function.body, list) else [function.body]
@@ -104,9 +108,9 @@ class Expressions(ast.NodeTransformer):
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a loop runs over. An ``enumerate`` or ``zip`` written here has no other user."""
-        if isinstance(node, ast.Call) and _is_called(node, ("enumerate", "zip", "reversed")):
+        if isinstance(node, ast.Call) and _callee_name(node) in ("enumerate", "zip", "reversed", "count"):
             args = [self.visit(arg) if isinstance(arg, ast.Starred) else self.iterable(arg) for arg in node.args]
-            call = ast.Call(_hook("header", node.func), args, [self.visit(k) for k in node.keywords])
+            call = ast.Call(_hook("header", self.visit(node.func)), args, [self.visit(k) for k in node.keywords])
             return ast.copy_location(call, node)
         return self.visit(node)  # type: ignore[no-any-return]
 
@@ -135,7 +139,7 @@ class Expressions(ast.NodeTransformer):
             return ast.Call(node.func, [_name("__class__"), _name(self.receiver)], [])
         if _is_called(node, _CONSUMERS) and node.args and isinstance(first := node.args[0], ast.GeneratorExp):
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
-        name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+        name = _callee_name(node)
         self.generic_visit(node)
         node.func = ast.copy_location(_hook("callee", node.func), node.func)
         if name in _REPORTERS and not _contains([node], _SUSPENDS):

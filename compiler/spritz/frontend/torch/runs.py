@@ -96,9 +96,8 @@ def gathered(items: Sequence[Any]) -> Run | None:
     """One run of all `items`, if they are alike."""
     if len(items) == 1 and isinstance(items[0], Run):
         return items[0]
-    if items and all(type(item) is type(items[0]) and is_number(item) for item in items):
-        if not isinstance(items[0], Symbolic):
-            return Run(traced(ops.constant(builder(), items, expr_of(items[0]).dtype)), True)
+    if set(map(type, items)) in ({bool}, {int}, {float}) and all(map(is_number, items)):
+        return Run(traced(ops.constant(builder(), items, expr_of(items[0]).dtype)), True)
     parts = [part for item in items if (part := _as_rows(item))]
     if len(parts) < len(items) or len({(x.dtype, x.shape[1:], numbers) for x, numbers in parts}) != 1:
         return None

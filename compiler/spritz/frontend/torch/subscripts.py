@@ -131,7 +131,6 @@ def _pick(position: Scalar, count: int, action: Callable[[int], Any], lazily: bo
     sources = [node.source for node in loads([position.expr])]
     if any(tracer.loop_counters.get(source, count + 17) <= count + 16 for source in sources):
         raise Refusal("this index is needed at compile time", needs=position.expr)
-    tracer.prefer_known(position.expr, as_size=True)
     if position.kind is float:
         raise TypeError("indices must be integers, not float")
     at = number(ops.checked_position(builder(), expr_of(position, np.dtype(np.int64)), count))
@@ -193,9 +192,9 @@ class Subscripts(Reachable):
         if isinstance(key, Choice):
             return for_each(key, lambda option: self.__setitem__(option, value))  # type: ignore[no-any-return]
         if isinstance(container, list) and isinstance(key := _position(key), Scalar | int):
-            if runs.has_run(container) or (isinstance(key, Scalar) and len(container) > runs.SHORT):
-                if _into_run(container, key, value):
-                    return None
+            is_long = runs.has_run(container) or (isinstance(key, Scalar) and len(container) > runs.SHORT)
+            if is_long and _into_run(container, key, value):
+                return None
             if isinstance(key, Scalar):
                 count = len(runs.spelled_out(container))
                 return _pick(key, count, lambda position: operator.setitem(container, position, value))  # type: ignore[no-any-return]

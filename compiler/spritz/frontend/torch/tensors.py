@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from spritz import ir, ops
 from spritz.arrays import torch_tensors
+from spritz.frontend.torch.locations import Owner, running_owner
 from spritz.frontend.torch.scalars import UNREWRITTEN, known, number, placeholder_text, size_of
 from spritz.frontend.torch.storage import Storage, View, fresh
 from spritz.frontend.torch.tracer import Refusal, builder, current
@@ -134,6 +135,15 @@ class Traced(torch.Tensor):
             raise Refusal("the memory layout of this tensor is not known; call contiguous() without asking")
         return answer
 
+    def stride(self, dim: Any = None) -> Any:
+        strides: tuple[int, ...] | None = row_major_strides(ops.capacities(self.dims))
+        if running_owner() is not Owner.TORCH:  # Its decompositions only ask in order to pick a memory format.
+            current().uses_layout = True
+            strides = None if 1 in self.dims else self.known_strides()
+        if strides is None:
+            raise Refusal("the memory layout of this tensor is not known; use its shape instead")
+        return strides if dim is None else strides[dim]
+
     @property
     def shape(self) -> Any:  # type: ignore[override]
         return sizes(map(size_of, self.dims))
@@ -231,7 +241,7 @@ class Traced(torch.Tensor):
         return placeholder_text()
 
     __repr__ = __format__  # type: ignore[assignment]
-    stride = storage_offset = _refusing("the memory layout of a tensor")
+    storage_offset = _refusing("the memory layout of a tensor")
     data_ptr = untyped_storage = storage = __dlpack__ = _refusing("the memory of a tensor")
     backward = _refusing("a backward pass")
     __reduce_ex__ = _refusing("pickling or copy.copy of a tensor")

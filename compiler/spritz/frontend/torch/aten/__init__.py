@@ -1,5 +1,5 @@
 """ATen's operators in terms of the operator library. Importing a module registers its lowerings."""
 
-from spritz.frontend.torch.aten import creation, indexing, layers, pointwise, reductions, views
+from spritz.frontend.torch.aten import creation, indexing, layers, pointwise, reductions, resizing, views
 
-__all__ = ["creation", "indexing", "layers", "pointwise", "reductions", "views"]
+__all__ = ["creation", "indexing", "layers", "pointwise", "reductions", "resizing", "views"]

@@ -106,6 +106,14 @@ def norm(x: Tensor, order: Any = 2, dims: Dims = None, keepdim: bool = False, *,
     return ops.cast(power(ops.reduce("add", power(size, order), axes, keepdim), 1 / order), wanted)
 
 
+@lowers("cosine_similarity")
+def _cosine_similarity(x: Tensor, y: Tensor, dim: int = 1, epsilon: float = 1e-8) -> Tensor:
+    shape, dtype = ops.broadcast_shape(x.builder, x.shape, y.shape), floating(result_type(x, y))
+    vectors = [ops.expand(ops.cast(operand, dtype), shape) for operand in (x, y)]
+    x, y = (vector / ops.apply("max", norm(vector, 2, dim, True), epsilon) for vector in vectors)
+    return _total("add", x * y, dim)
+
+
 def _normalised(function: Any, x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     wanted = x.dtype if isinstance(dtype, bool) else chosen(dtype, x.dtype)
     return along_axis(function)(ops.cast(x, wanted), dim)  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from spritz import ir, ops
-from spritz.frontend.torch.aten.registry import lowers, shape_of
+from spritz.frontend.torch.aten.registry import as_tensor, lowers, shape_of
 from spritz.frontend.torch.scalars import Scalar, dim_of, expr_of, known, size_of
 from spritz.frontend.torch.tensors import Traced, dtype_of, traced
 from spritz.frontend.torch.tracer import Refusal, builder, current
@@ -262,6 +262,12 @@ def _to(x: Traced, *, dtype: Any = None, copy: bool = False, memory_format: Any 
 
 
 view_of("clone _to_copy")(lambda x, **options: _to(x, copy=True, **options))
+
+
+@view_of("copy_ fill_ zero_")
+def _overwrite(x: Traced, source: Any = 0, non_blocking: bool = False) -> Traced:
+    x.write(as_tensor(source.read() if isinstance(source, Traced) else source, x.element_type))
+    return x
 
 
 @lowers("dropout feature_dropout alpha_dropout feature_alpha_dropout", aliases=True)
