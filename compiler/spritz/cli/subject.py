@@ -30,7 +30,8 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def settings_of(options: argparse.Namespace) -> Settings:
-    switches = Options(level=options.level, **dict.fromkeys(options.without, False))
+    off: dict[str, Any] = dict.fromkeys(options.without, False)
+    switches = Options(level=options.level, **off)
     return Settings(options.target, options.threads, options.arch, options.emulate, switches)
 
 

@@ -43,7 +43,7 @@ def _as_progression(data: np.ndarray, index: tuple[Expr, ...]) -> Expr | None:
     """``data[index]`` as a sum, if the elements that it can reach have a fixed step along each axis."""
     if data.dtype != ir.INT64 or data.size > _FOLDED_POINTS:
         return None
-    part = data[(*(slice(i.bounds[0], i.bounds[1] + 1) for i in index), ...)]
+    part = np.asarray(data[tuple(slice(i.bounds[0], i.bounds[1] + 1) for i in index)])
     total = ir.as_expr(int(part.flat[0]))
     for axis, i in enumerate(index):
         steps = np.unique(np.diff(part, axis=axis))
