@@ -6,3 +6,6 @@ skip: [skipnet, suite, torch_compile, openvino, run25, run75]
 seconds: 0.3
 time_limit: 15
 attempts: 1
+experiments:
+  # A traced LSTM is 640 cells to compile.
+  figure15: {models: [nasrnn_short, attention, seq2seq]}

@@ -44,6 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--prepare", action="store_true", help="export and compile, but time nothing")
     compare.set_defaults(command=_compare)
 
+    effort = commands.add_parser("effort", parents=[settings], help="print the time and disk that targets took")
+    effort.set_defaults(command=_effort)
+
     step = commands.add_parser("step", help="run one step of the plan, as Snakemake does")
     step.add_argument("resolved_config", type=Path)
     step.add_argument("output", type=Path)
@@ -104,6 +107,14 @@ def _compare(arguments: argparse.Namespace) -> list[str]:
     bars = [bar if Path(bar["record"] or "").is_file() else bar | {"record": None} for bar in table.spec["bars"]]
     print(console.render(collect.gather(bars)))
     return errors
+
+
+def _effort(arguments: argparse.Namespace) -> list[str]:
+    plan = _plan(arguments, {})
+    for target, steps in plan.targets.items():
+        spent = runner.effort(plan, steps) if steps else None
+        print(f"{target:10}", f"{spent[0] / 60:5.1f} min {spent[1] / 1e9:5.2f} GB" if spent else "not made")
+    return []
 
 
 def _step(arguments: argparse.Namespace) -> list[str]:

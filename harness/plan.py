@@ -152,7 +152,7 @@ class Plan:
     def _measure(self, case: Case) -> Step:
         system, variant = self.config["systems"][case.system], self.config["variants"][case.variant]
         reference = self._reference(case)
-        spec = self._system_spec(case) | {"name": case.name, "cache": str(self.build / "caches" / case.name)}
+        spec = self._system_spec(case) | {"name": case.name}
         earlier = []
         if "format" in system:
             earlier.append(self._export(case))

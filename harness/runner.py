@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,13 +11,25 @@ from pathlib import Path
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from harness import HarnessError
-from harness.files import write_text
+from harness.files import read_record, write_record
 from harness.plan import MODULES, Plan, Step
 
 
 def execute(plan: Plan, step: Step) -> None:
+    start = time.perf_counter()
     importlib.import_module(MODULES[step.kind]).run(step.spec, step.output)
-    write_text(_stamp(plan, step), step.digest)
+    write_record(_stamp(plan, step), {"status": "ok", "digest": step.digest, "seconds": time.perf_counter() - start})
+
+
+def effort(plan: Plan, steps: Iterable[Step]) -> tuple[float, int] | None:
+    """The seconds that the steps and their needs last took, and their bytes on disk, if all have run."""
+    ordered = in_order(steps)
+    if not all(_stamp(plan, step).exists() for step in ordered):
+        return None
+    folders = {step.output.parent for step in ordered if step.kind in ("export", "compile")}
+    files = {step.output for step in ordered}.union(*(folder.rglob("*") for folder in folders))
+    seconds = sum(read_record(_stamp(plan, step))["seconds"] for step in ordered)
+    return seconds, sum(file.stat().st_size for file in files if file.is_file())
 
 
 def in_order(steps: Iterable[Step]) -> list[Step]:
@@ -63,7 +76,7 @@ def log_file(plan: Plan, step: Step) -> Path:
 
 
 def _stamp(plan: Plan, step: Step) -> Path:
-    return plan.build / "stamps" / step.kind / _name(plan, step)
+    return plan.build / "stamps" / step.kind / f"{_name(plan, step)}.json"
 
 
 def _name(plan: Plan, step: Step) -> str:
@@ -74,7 +87,7 @@ def _name(plan: Plan, step: Step) -> str:
 
 def _is_current(plan: Plan, step: Step) -> bool:
     stamp = _stamp(plan, step)
-    return step.output.exists() and stamp.exists() and stamp.read_text() == step.digest
+    return step.output.exists() and stamp.exists() and read_record(stamp)["digest"] == step.digest
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The measure step: one system on one model, in a process of its own, stored as a record."""
 
-import shutil
+import tempfile
 from pathlib import Path
 
 from harness import machine
@@ -13,9 +13,9 @@ def run(spec: Spec, output: Path) -> None:
     threads = machine.thread_count(spec["threads"])
     earlier = [read_record(Path(path)) for path in spec["earlier"]]
     failures = [outcome for outcome in earlier if outcome["status"] != "ok"]
-    if not spec["ours"]:
-        shutil.rmtree(spec["cache"], ignore_errors=True)
-    outcome = failures[0] if failures else isolated(trial.run, spec, threads)
+    # Spritz has the compile step's cache. A peer starts from an empty one.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
+        outcome = failures[0] if failures else isolated(trial.run, {"cache": empty} | spec, threads)
     insist(outcome, spec)
     if outcome["status"] == "ok":
         outcome["compile_seconds"] += sum(step["seconds"] for step in earlier)
