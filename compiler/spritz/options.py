@@ -35,6 +35,8 @@ class Options:
     """Walk a recursion first, then compute calls that are ready as one batch."""
     winograd: bool = True
     """Use Winograd's method for the 3x3 convolutions that it makes cheaper."""
+    onednn: bool | None = None
+    """Run convolution, matmul and pooling on the CPU with oneDNN: always, never, or where tuning found it faster."""
     resident: bool = True
     """On a GPU, keep the weights of loops and recursions in shared memory, as far as they fit."""
     speculate: bool = True

@@ -10,14 +10,15 @@ from functools import partial
 from spritz.codegen.kernel import KernelRenderer
 from spritz.codegen.routine import RoutineRenderer
 from spritz.codegen.scalar import Scalars, c_type
-from spritz.codegen.vector import VECTOR_TYPES, Vectors, is_vectorisable
+from spritz.codegen.vector import VECTOR_TYPES, Vectors, is_vectorisable, transposed_sum
 from spritz.codegen.writer import Writer, header
 from spritz.hardware import Cpu
+from spritz.ir.algebra import TRUE, all_of, conjuncts
 from spritz.ir.expr import Expr
-from spritz.ir.index import integer
+from spritz.ir.index import integer, stays_false
 from spritz.kernels.access import Slot
-from spritz.kernels.lower import Kernel
-from spritz.kernels.statements import Prefetch, Range, Tasks, Writes, substitute_body, walk_body
+from spritz.kernels.lower import Kernel, LibraryKernel
+from spritz.kernels.statements import Prefetch, Range, Tasks, When, Writes, substitute_body, walk_body
 from spritz.schedule.binding import Binding, Weights
 from spritz.schedule.plan import Buffer, Invoke, Plan, Repeat, Task
 
@@ -42,6 +43,14 @@ class _TileScalars(Scalars):
         )
 
 
+def _ending(loop: Range) -> Expr:
+    """The part of the guard on all of a loop's work that fails for good once it does: a run-time size."""
+    match [statement for statement in loop.body if not isinstance(statement, Prefetch)]:
+        case [When(condition)] | [Writes(guard=condition)]:
+            return all_of(part for part in conjuncts(condition) if stays_false(part, loop.var))
+    return TRUE
+
+
 class CpuKernel(KernelRenderer):
     def __init__(self, out: Writer, lanes: int) -> None:
         super().__init__(out)
@@ -55,6 +64,12 @@ class CpuKernel(KernelRenderer):
         qualifiers = "static __attribute__((noinline, noclone))" if has_loops else "INLINE"
         with self.out.block(f"{qualifiers} void {name}({', '.join([*leading, *self.parameters(kernel)])})"):
             self.body(kernel.body)
+
+    def library_call(self, name: str, kernel: LibraryKernel) -> None:
+        with self.out.block(f"static void {name}({', '.join(['Worker* w', 'int unused', *self.parameters(kernel)])})"):
+            operands = ", ".join(f"{slot.name} + {self.scalars()(offset)}" for slot, offset in kernel.operands)
+            self.out.line(f"const void* operands[] = {{{operands}}}; /* {kernel.note} */")
+            self.out.line("(*(void (**)(Worker*, const void**))operands[0])(w, operands);")
 
     def scalars(self, names: dict[Expr, str] | None = None) -> Scalars:
         return _TileScalars(self.tiles, self.out, names)
@@ -82,12 +97,24 @@ class CpuKernel(KernelRenderer):
         if loop.kind == "unrolled":
             for position in range(loop.var.extent):
                 self.body(substitute_body(loop.body, {loop.var: integer(position)}))
+        elif transposed := transposed_sum(loop, self.tiles, self.lanes):
+            lane, assign, first = transposed
+            Vectors(self.out, lane, self.lanes, self.scalars, self.tiles).combine_each(assign, first)
         elif loop.kind == "vector" and all(isinstance(w, Writes) and is_vectorisable(w) for w in loop.body):
             for writes in loop.body:
                 assert isinstance(writes, Writes)
                 Vectors(self.out, loop.var, self.lanes, self.scalars, self.tiles).writes(writes)
+        elif (ending := _ending(loop)) is not TRUE:
+            name = loop.var.name
+            with self.out.block(f"for (int64_t {name} = 0; {name} < {loop.var.extent}; {name}++)"):
+                self.out.line(f"if (!{self.scalars()(ending)}) break;")
+                self.body(loop.body)
         else:
             super().range(loop)
+
+
+def _worker(kernel: Kernel) -> str:
+    return "w" if isinstance(kernel, LibraryKernel) else "w->id"
 
 
 class CpuRoutine(RoutineRenderer):
@@ -120,7 +147,7 @@ class CpuRoutine(RoutineRenderer):
         kernel = self.binding.launches[task].kernel
         backwards = f"{self.loops[-1]} & 1" if self.loops else "0"
         first_only = task.placement != "replicated" and not kernel.is_parallel
-        call = f"kernel{self.binding.kernels[kernel]}({', '.join(['w->id', backwards, *args])});"
+        call = f"kernel{self.binding.kernels[kernel]}({', '.join([_worker(kernel), backwards, *args])});"
         self.out.line(f"if (w->id == 0) {call}" if first_only else call)
 
     def invoke(self, step: Invoke, args: list[str]) -> None:
@@ -148,9 +175,12 @@ class CpuRoutine(RoutineRenderer):
 def _kernels(binding: Binding, cpu: Cpu, workers: int) -> Writer:
     out = Writer()
     out.line(_PRELUDE.format(lanes=cpu.lanes, workers=workers))
-    out.lines += map(header, ("team.h", "scalar.h", "vector.h"))
+    out.lines += map(header, ("team.h", "scalar.h", "vector.h", "vector_maths.h"))
     for kernel, number in binding.kernels.items():
-        CpuKernel(out, cpu.lanes).function(f"kernel{number}", kernel)
+        if isinstance(kernel, LibraryKernel):
+            CpuKernel(out, cpu.lanes).library_call(f"kernel{number}", kernel)
+        else:
+            CpuKernel(out, cpu.lanes).function(f"kernel{number}", kernel)
     return out
 
 
@@ -176,5 +206,5 @@ def render_kernels(binding: Binding, cpu: Cpu, workers: int) -> str:
     """Only the kernels, each entered through ``launch0``, ``launch1``, ..."""
     out = _kernels(binding, cpu, workers)
     for kernel, number in binding.kernels.items():
-        _entry(out, f"launch{number}", f"kernel{number}", ["w->id", "0"], len(kernel.params))
+        _entry(out, f"launch{number}", f"kernel{number}", [_worker(kernel), "0"], len(kernel.params))
     return str(out)

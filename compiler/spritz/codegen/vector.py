@@ -14,11 +14,11 @@ from spritz.ir.scalar import identity
 from spritz.ir.value import BOOL, FLOAT32, INT32, INT64
 from spritz.kernels.access import Read, Slot
 from spritz.kernels.nest import Assign
-from spritz.kernels.statements import Writes
+from spritz.kernels.statements import Range, Writes
 
 VECTOR_TYPES = {FLOAT32: "vf", INT32: "vi"}
 
-_VECTOR_MATHS = ("exp", "log", "tanh", "sigmoid", "erf", "abs")
+_VECTOR_MATHS = ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "abs")
 _INTEGER_OPERATORS = ("add", "sub", "mul", "min", "max", "neg", "not", "and", "or", "xor", "eq", "lt", "le")
 
 
@@ -43,6 +43,19 @@ def is_vectorisable(writes: Writes) -> bool:
     )
 
 
+def transposed_sum(loop: Range, tiles: Container[Slot], lanes: int) -> tuple[Var, Assign, Read] | None:
+    """The lane, the assignment and the first element, if `loop` combines vector l of a tile into lane l."""
+    match loop.body:
+        case [Range(lane, "vector", [Writes([Assign(value=Read() as term) as assign])])]:
+            steps = [(stride_along(term.offset, var), var.extent) for var in (loop.var, lane)]
+            is_fixed = loop.var not in assign.index[0].vars | assign.mask.vars and term.mask is TRUE
+            if term.source in tiles and assign.combiner and is_fixed and steps == [(1, lanes), (lanes, lanes)]:
+                (first,) = substitute([term], {loop.var: integer(0), lane: integer(0)})
+                assert isinstance(first, Read)
+                return lane, assign, first
+    return None
+
+
 class Vectors:
     """Renders `Writes` for all values of `lane` at once. What has no vector form is computed lane by lane."""
 
@@ -64,6 +77,19 @@ class Vectors:
         stores = [self._prepare(assign) for assign in writes.assigns]
         for store in stores:
             store()
+
+    def combine_each(self, assign: Assign, first: Read) -> None:
+        """Do `assign` with the combined lanes of the vectors from `first` on. Halving shares the shuffles."""
+        kind, combiner = VECTOR_TYPES[first.dtype], str(assign.combiner)
+        rows = [self._whole(first.source, first.offset + row * self.lanes) for row in range(self.lanes)]
+        while len(rows) > 1:
+            halves = [
+                [self.out.define(kind, f"EVERY_OTHER({a}, {b}, {start})") for start in (0, 1)]
+                for a, b in zip(rows[::2], rows[1::2], strict=True)
+            ]
+            rows = [self.out.define(kind, self._operate(combiner, kind, pair)) for pair in halves]
+        self.names[assign.value] = rows[0]
+        self._prepare(assign)()
 
     def __call__(self, expr: Expr) -> str:
         for node in walk([expr], lambda node: node not in self.names and self._has_vector_form(node)):

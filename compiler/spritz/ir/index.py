@@ -130,6 +130,22 @@ def unflatten(position: Expr, shape: Sequence[int]) -> tuple[Expr, ...]:
     return tuple(mod(floordiv(position, stride), size) for size, stride in zip(shape, strides, strict=True))
 
 
+def excess_of(condition: Expr) -> Expr | None:
+    """For a comparison of indices, what is negative just when it holds."""
+    if not (is_apply(condition, "lt") or is_apply(condition, "le")) or condition.args[0].dtype != INT64:
+        return None
+    left, right = condition.args
+    excess = linear([(left, 1), (right, -1)], -int(is_apply(condition, "le")))
+    return excess if all(map(is_bounded, (left, right, excess))) else None
+
+
+def stays_false(condition: Expr, var: Var) -> bool:
+    """Whether `condition`, once it fails, fails for all greater values of `var`."""
+    excess = excess_of(condition)
+    stride = None if excess is None else stride_along(excess, var)
+    return stride is not None and stride >= 0
+
+
 def is_affine(expr: Expr) -> bool:
     """Whether `expr` has a stride along each of its variables."""
     return all(isinstance(term, Var) or not term.vars for term in terms_of(expr)[0])

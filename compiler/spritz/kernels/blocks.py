@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
-from spritz.ir.algebra import substitute
-from spritz.ir.expr import Const, Expr, Load, Reduce, reductions
+from spritz.ir.algebra import FALSE, conjuncts, substitute
+from spritz.ir.expr import Const, Expr, Load, Reduce, is_apply, reductions, walk
 from spritz.ir.scalar import identity
 from spritz.ir.value import Type, Value
 from spritz.kernels.access import reads
@@ -14,6 +14,15 @@ from spritz.kernels.nest import Assign, Nest, in_own_loops, map_assigns
 from spritz.kernels.workload import Workload
 
 OUTPUT = "out"
+
+
+def _reductions_without(exprs: list[Expr]) -> dict[Expr, set[Reduce]]:
+    """For each test of a run-time size around a reduction, the reductions that still matter where it fails."""
+    choices = (node for node in walk(exprs, lambda node: not isinstance(node, Reduce)) if is_apply(node, "select"))
+    tests = [test for node in choices if node.args[1].reduces for test in conjuncts(node.args[0]) if not test.reduces]
+    sizes = [test for test in tests if (found := reads([test])) and not any(access.vars for access in found)]
+    opaque: dict[Expr, Expr] = {node: node for node in reductions(exprs)}
+    return {test: set(reductions(substitute(exprs, {**opaque, test: FALSE}))) for test in sizes}
 
 
 def initial_nest(workload: Workload, together: int) -> Nest:
@@ -24,16 +33,18 @@ def initial_nest(workload: Workload, together: int) -> Nest:
         alike[node.axes, node.vars, data].append(node)
     groups = [nodes[at : at + together] for nodes in alike.values() for at in range(0, len(nodes), together)]
 
+    without = _reductions_without(workload.expressions())
     nest: Nest = ()
     results: dict[Expr, Expr] = {}
     for number, group in enumerate(groups):
         spatial = tuple(axis for axis in (*workload.independent, *workload.ordered) if axis in group[0].vars)
+        needed = tuple(c for c, left in without.items() if left.isdisjoint(group) and c.vars <= set(spatial))
         init, body = [], []
         for node in group:
             accumulator = Value(Type(node.dtype, tuple(axis.extent for axis in spatial)))
             results[node] = Load(accumulator, spatial)
             init.append(Assign(accumulator, spatial, Const(identity(node.combiner, node.dtype), node.dtype)))
             body.append(Assign(accumulator, spatial, node.body, node.combiner))
-        nest += in_own_loops(f"sum{number}", spatial, group[0].axes, body=tuple(body), init=tuple(init))
+        nest += in_own_loops(f"sum{number}", spatial, group[0].axes, body=tuple(body), init=tuple(init), needed=needed)
     output = map_assigns(workload.assigns, lambda exprs: substitute(exprs, results))
     return nest + in_own_loops(OUTPUT, workload.independent, workload.ordered, body=output)

@@ -14,7 +14,7 @@ from spritz.kernels.access import Slot, reads
 from spritz.kernels.blocks import OUTPUT, initial_nest
 from spritz.kernels.cpu_tiling import Tiling, arithmetic, choose_tiling
 from spritz.kernels.lower import Kernel, lower
-from spritz.kernels.nest import Block, blocks
+from spritz.kernels.nest import Block, Nest, blocks
 from spritz.kernels.prefetch import add_prefetches
 from spritz.kernels.shares import worker_shares
 from spritz.kernels.trace import Trace, replay
@@ -22,14 +22,19 @@ from spritz.kernels.workload import Workload
 
 _SHORT_EPILOGUE = 12  # Reads and instructions.
 _FOREIGN_COST = 2.5  # Of a byte that another worker wrote, against a byte of weights.
+_SHORT_DOT = 256
 _DOT_PRODUCTS = 4  # Side by side, to hide the latency of their additions.
 
 
-def cpu_kernel(workload: Workload, cpu: Cpu, threads: int) -> Kernel:
-    nest = initial_nest(workload, together=cpu.registers // 8)
+def unscheduled(workload: Workload, cpu: Cpu) -> Nest:
+    return initial_nest(workload, together=cpu.registers // 8)
+
+
+def cpu_kernel(workload: Workload, cpu: Cpu, threads: int, trace: Trace | None = None) -> Kernel:
+    """`trace` takes the place of the default schedule."""
+    nest = unscheduled(workload, cpu)
     *sums, output = blocks(nest)
-    tiling = choose_tiling(sums, output, cpu, threads)
-    nest = replay(nest, cpu_trace(sums, output, tiling, cpu, threads))
+    nest = replay(nest, trace or cpu_trace(sums, output, choose_tiling(sums, output, cpu, threads), cpu, threads))
     kernel = lower(nest, add_prefetches)
     # Weights that overflow a worker's cache evict each other in order. Going back starts with those still there.
     weights = sum(packing.slot.type.nbytes for packing in kernel.packings) / threads
@@ -41,7 +46,9 @@ def _loop(axis: Var, block: str = OUTPUT) -> str:
     return f"{block}_{axis.name}"
 
 
-def cpu_trace(sums: Sequence[Block], output: Block, tiling: Tiling, cpu: Cpu, threads: int) -> Trace:
+def cpu_trace(
+    sums: Sequence[Block], output: Block, tiling: Tiling, cpu: Cpu, threads: int, order: Sequence[Var] = ()
+) -> Trace:
     """Tile the output, compute each reduction per tile, and hand the tiles to the team."""
     trace: Trace = []
     tiles = {axis: (_loop(axis), axis.extent) for axis in (*output.spatial, *output.reduction)}
@@ -56,7 +63,7 @@ def cpu_trace(sums: Sequence[Block], output: Block, tiling: Tiling, cpu: Cpu, th
         trace.append(("split", columns, tiling.width))
         inner += [(axis, f"{columns}o"), (axis, f"{columns}i")]
 
-    order = _tile_order(sums, output, tiling)
+    order = order or _tile_order(sums, output, tiling)
     shared_out = [tiles[axis] for axis in order if axis in output.spatial]
     even = [axis for axis in order if axis in output.spatial and (tiles[axis][1] % threads == 0 or axis is order[0])]
     owned = min(even, key=lambda axis: _foreign_bytes([*sums, output], axis), default=None)
@@ -143,12 +150,19 @@ def _dot_products(block: Block, own: Sequence[str], has_lanes: bool, across: Var
     along = _loop(across, block.name)
     trace: Trace = [("split", along, lanes)]
     rolled, unrolled = [], list(own)
+    # With a vector's worth of them side by side, their lanes are combined together, at a third of the cost.
+    is_square = has_lanes and len(own) == 2 and len(block.body) == 1 and width == lanes and across.extent <= _SHORT_DOT
     if has_lanes:
         *rows, vectors, columns = own
-        trace.append(("split", columns, math.gcd(width, max(_DOT_PRODUCTS // len(block.body), 1))))
+        side = width if is_square else math.gcd(width, max(_DOT_PRODUCTS // len(block.body), 1))
+        trace.append(("split", columns, side))
         rolled, unrolled = [vectors, f"{columns}o"], [*rows, f"{columns}i"]
     reducing = [_loop(axis, block.name) for axis in block.reduction if axis is not across]
     trace.append(("reorder", *rolled, *reducing, f"{along}o", *unrolled, f"{along}i"))
     trace += [("unroll", name) for name in unrolled]
     trace += [("vectorize", f"{along}i"), ("rfactor", block.name, f"{along}i")]
-    return [*trace, ("vectorize", f"{block.name}_total_{along}i")]
+    parts = f"{block.name}_total_{along}i"
+    if is_square:
+        totals = f"{block.name}_total_{unrolled[-1]}"
+        return [*trace, ("reorder", parts, totals), ("vectorize", totals)]
+    return [*trace, ("vectorize", parts)]

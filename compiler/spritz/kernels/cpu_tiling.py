@@ -59,8 +59,8 @@ def _cycles_along(block: Block, axis: Var | None, lanes: int) -> float:
     return steps * max(step, _LATENCY / _ceil(outputs, lanes))
 
 
-def choose_lanes(sums: Sequence[Block], output: Block, lanes: int) -> Tiling:
-    """The directions of the lanes that make all blocks cheapest together."""
+def lane_choices(sums: Sequence[Block], output: Block, lanes: int) -> list[tuple[float, Tiling]]:
+    """For each vector axis, the cheapest directions of the reductions' lanes, and their cycles. The best is first."""
 
     def best_for(axis: Var | None) -> tuple[float, Tiling]:
         total, across = _cycles_along(output, axis, lanes), []
@@ -73,7 +73,7 @@ def choose_lanes(sums: Sequence[Block], output: Block, lanes: int) -> Tiling:
         return total, Tiling(axis, lanes, tuple(across))
 
     candidates: Sequence[Var | None] = output.spatial[::-1] or (None,)
-    return min(map(best_for, candidates), key=lambda pair: pair[0])[1]
+    return sorted(map(best_for, candidates), key=lambda pair: pair[0])
 
 
 class TileCosts:
@@ -81,6 +81,8 @@ class TileCosts:
 
     def __init__(self, sums: Sequence[Block], output: Block, lanes: Tiling, cpu: Cpu, threads: int) -> None:
         self.output, self.lanes, self.cpu, self.threads = output, lanes, cpu, threads
+        dots = (block for block, across in zip(sums, lanes.across, strict=True) if across is not None)
+        self.dotted = [node.vars for block in dots for node in reads(block.expressions())]
         self.blocks = [
             (block, [node.vars for node in reads(block.expressions())], arithmetic(block))
             for block, across in zip(sums, lanes.across, strict=True)
@@ -96,7 +98,9 @@ class TileCosts:
             yield from self._dot_product_tiles(axis)
         else:
             group = max(len(block.body) * _ceil(block.body[0].value.dtype.itemsize, 4) for block, *_ in self.blocks)
-            for vectors in range(1, min(max(8 // group, 1), _ceil(axis.extent, self.cpu.lanes)) + 1):
+            for vectors in range(
+                1, min(max(self.cpu.registers // 2 // group, 1), _ceil(axis.extent, self.cpu.lanes)) + 1
+            ):
                 yield replace(self.lanes, vectors=vectors)
                 most = (self.cpu.registers - 1) // (group * vectors) - 1
                 for row_axis in self._row_axes():
@@ -115,8 +119,12 @@ class TileCosts:
         tiling = (
             replace(self.lanes, width=min(self.cpu.lanes, _ceil(axis.extent, self.threads))) if narrow else self.lanes
         )
-        has_products = any(axis is not None for axis in self.lanes.across)
-        rows = [row for row in self._row_axes() if row.extent >= 4 * self.threads and has_products]
+        # Rows pay where something is read that all of them share.
+        rows = [
+            row
+            for row in self._row_axes()
+            if row.extent >= 4 * self.threads and any(axis in used and row not in used for used in self.dotted)
+        ]
         yield replace(tiling, row_axis=rows[0], rows=self.cpu.registers // 8) if rows else tiling
 
     def cycles(self, tiling: Tiling) -> float:
@@ -155,5 +163,5 @@ def _tile_sizes(extent: int, size: int) -> list[tuple[int, int]]:
 
 
 def choose_tiling(sums: Sequence[Block], output: Block, cpu: Cpu, threads: int) -> Tiling:
-    costs = TileCosts(sums, output, choose_lanes(sums, output, cpu.lanes), cpu, threads)
+    costs = TileCosts(sums, output, lane_choices(sums, output, cpu.lanes)[0][1], cpu, threads)
     return min(costs.candidates(), key=costs.cycles)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from spritz.ir.algebra import TRUE, all_of, conjuncts, rewrite_loads, substitute
 from spritz.ir.expr import Const, Expr, Var, is_apply, loads
-from spritz.ir.index import integer, linear, row_major_strides, stride_along, terms_of
+from spritz.ir.index import integer, linear, row_major_strides, stays_false, stride_along, terms_of
 from spritz.ir.scalar import identity
 from spritz.ir.value import Type, Value
 from spritz.kernels.access import Read, Slot, read, reads
@@ -33,6 +33,20 @@ class Kernel:
     @property
     def is_parallel(self) -> bool:
         return any(isinstance(statement, Tasks) for statement, _ in walk_body(self.body))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LibraryKernel(Kernel):
+    """In place of a body, a call of ``function(worker, operands)``, whose address starts the first operand."""
+
+    operands: tuple[tuple[Slot, Expr], ...]
+    """Each is a slot with an offset into it."""
+    workers: int
+    note: str
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.workers > 1
 
 
 def lower(nest: Nest, finish: Callable[[Body], Body] = tuple) -> Kernel:
@@ -137,7 +151,7 @@ class Lowering:
         bindings, guards = block_bindings(block, around)
         assigns, conditions = _lift_conditions(block)
         lifted = substitute(conditions, bindings)
-        guards += lifted
+        guards += [*lifted, *_for_whole_tile([*lifted, *substitute(block.needed, bindings)], around)]
         lane = around[-1].var if around and around[-1].kind == "vector" else None
 
         def bound(exprs: list[Expr]) -> list[Expr]:
@@ -177,6 +191,14 @@ class Lowering:
             return replace(assign, target=tile.slot, index=(tile.offset(assign.index),))
 
         return tuple(map(to_tile, map_assigns(assigns, lambda exprs: rewrite_loads(exprs, from_tile))))
+
+
+def _for_whole_tile(conditions: Sequence[Expr], around: Sequence[For]) -> Iterator[Expr]:
+    """Tests of run-time sizes that fail only where a condition fails for a whole tile."""
+    tile = [loop.var for loop in around if loop.kind in ("unrolled", "vector")]
+    for condition in conditions:
+        if reads([condition]) and all(stays_false(condition, var) for var in condition.vars.intersection(tile)):
+            yield from substitute([condition], dict.fromkeys(tile, integer(0)))
 
 
 def mask_reads(exprs: list[Expr], loops: Set[Var], mask: Expr, roomy: set[Slot]) -> list[Expr]:

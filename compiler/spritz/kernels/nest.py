@@ -65,6 +65,8 @@ class Block:
     """In terms of the loops, like `bindings`."""
     partial: tuple[Var, ...] = ()
     """Spatial axes that number partial results. All of their elements are used, even those that guards skip."""
+    needed: tuple[Expr, ...] = ()
+    """Conditions on the spatial axes. Where one fails nothing uses the result, so the work may be skipped."""
     is_update: bool = False
     """A reduction whose init has moved to a block of its own."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,11 @@ class Packing:
     axes: tuple[Var, ...]
     sources: tuple[Slot, ...]
     offsets: tuple[Expr, ...]
+
+    @property
+    def recipe(self) -> Hashable:
+        """Packings with equal recipes make equal arrays of the same contents."""
+        return self.axes, self.offsets
 
     def fill(self, packed: np.ndarray, contents: Mapping[Slot, np.ndarray]) -> None:
         flat = {slot: contents[slot].reshape(-1) for slot in set(self.sources)}

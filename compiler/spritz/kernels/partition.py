@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from spritz.ir.algebra import TRUE, all_of, conjuncts
-from spritz.ir.expr import Expr, Var, is_apply, walk
-from spritz.ir.index import integer, is_bounded, terms_of
-from spritz.ir.value import INT64
+from spritz.ir.expr import Var, walk
+from spritz.ir.index import excess_of, integer, terms_of
 from spritz.kernels.statements import (
     Body,
     Declare,
@@ -89,21 +88,13 @@ def _cuts(loop: Range) -> Iterator[int]:
         hot = {outer.var for outer in around[rolled[-1] :]}
         inner = {outer.var for outer in around}
         for node in walk(statement.expressions()):
-            if loop.var in node.vars and node.vars & hot and (excess := _excess(node)) is not None:
+            if loop.var in node.vars and node.vars & hot and (excess := excess_of(node)) is not None:
                 terms, _ = terms_of(excess)
                 if loop.var in terms and terms.keys() <= inner:
                     step = terms[loop.var]
                     for rest in (excess - loop.var * step).bounds:
                         # The first iteration at which step * var + rest changes sign.
                         yield -(rest // step) if step > 0 else rest // -step + 1
-
-
-def _excess(node: Expr) -> Expr | None:
-    """For a comparison of indices, what is negative just when it holds."""
-    if not (is_apply(node, "lt") or is_apply(node, "le")) or node.args[0].dtype != INT64:
-        return None
-    left, right = node.args
-    return left - right - int(is_apply(node, "le")) if is_bounded(left) and is_bounded(right) else None
 
 
 def _hoist_guards(loop: Range) -> Body:

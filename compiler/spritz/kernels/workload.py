@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from spritz.ir.expr import Apply, Const, Expr, Reduce, Var, reductions, walk
 from spritz.ir.graph import Compute
 from spritz.ir.index import colliding_axes, stride_along, terms_of
 from spritz.ir.value import Value
-from spritz.kernels.access import Slot, read
+from spritz.kernels.access import Slot, read, reads
 from spritz.kernels.nest import Assign, map_assigns
 
 Axes = tuple[Var, ...]
@@ -29,14 +30,25 @@ class Workload:
     def expressions(self) -> list[Expr]:
         return [expr for assign in self.assigns for expr in assign.expressions()]
 
+    def key(self, threads: int) -> str:
+        """Names this workload on so many threads alike in every process."""
+        exprs = self.expressions()
+        structure = [expr.order[0] for expr in (*self.independent, *self.ordered, *exprs)]
+        slots = [access.source for access in reads(exprs)], [(a.target, a.combiner) for a in self.assigns]
+        return hashlib.sha256(repr((structure, slots, threads)).encode()).hexdigest()[:32]
 
-def workload_of(op: Compute, slots: Mapping[Value, Slot]) -> Workload:
+
+def bind_loads(exprs: Sequence[Expr], slots: Mapping[Value, Slot]) -> list[Expr]:
     def flat(source: Value, index: tuple[Expr, ...]) -> Expr:
         low, high = source.bounds
         bounds = (min(low, 0), max(high, 0)) if index else (low, high)
         return read(slots[source], slots[source].offset(index), in_range(index, source.shape), bounds)
 
-    exprs = iter(rewrite_loads(op.expressions(), flat))
+    return rewrite_loads(exprs, flat)
+
+
+def workload_of(op: Compute, slots: Mapping[Value, Slot]) -> Workload:
+    exprs = iter(bind_loads(op.expressions(), slots))
     assigns = []
     for store in op.stores:
         index, target = [next(exprs) for _ in store.index], op.results[store.target]

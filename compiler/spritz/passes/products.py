@@ -23,7 +23,8 @@ _MAX_TABLE_BYTES = 16 << 20
 _MAX_TABLE_PRODUCTS = 1 << 32
 _MIN_TABLE_SAVING = 4096  # Products a row.
 _LONG_REDUCTION = 1 << 15
-_PART, _MIN_PARTS = 4096, 32
+_FEW_RESULTS, _LONG_LONE_REDUCTION = 2, 1 << 13  # The team has nothing else to share out.
+_PART, _MIN_PARTS = 4096, 16
 
 Definitions = Mapping[Value, Compute]
 Rule = Callable[[Builder, Compute, Reduce, Definitions], Expr | None]
@@ -46,7 +47,7 @@ def _definitions(graph: Graph) -> Definitions:
     return {op.results[0]: op for op in ops if is_definition(op)}
 
 
-def _tensor_of(builder: Builder, axes: list[Var], value: Expr) -> Expr:
+def tensor_of(builder: Builder, axes: list[Var], value: Expr) -> Expr:
     """Compute `value` for all of `axes` as a tensor of its own, and load it."""
 
     def at(*index: Expr) -> Expr:
@@ -81,7 +82,7 @@ def _split_concatenation(builder: Builder, op: Compute, node: Reduce, definition
         return None
     term = substitute([node.body], {joined: choice})[0]
     axes = [own for own in op.axes if own in node.vars]
-    sums = [_tensor_of(builder, axes, reduce("add", [stop - start], part(start, term))) for start, stop in spans]
+    sums = [tensor_of(builder, axes, reduce("add", [stop - start], part(start, term))) for start, stop in spans]
     return functools.reduce(operator.add, sums)
 
 
@@ -111,7 +112,7 @@ def _tabulate(builder: Builder, op: Compute, node: Reduce, definitions: Definiti
     if points(axes) * node.dtype.itemsize > _MAX_TABLE_BYTES:
         return None
     scratch = Builder()
-    _tensor_of(scratch, axes, entry)
+    tensor_of(scratch, axes, entry)
     (table,) = scratch.region.ops
     assert isinstance(table, Compute)
     return load(evaluate_constant(table)[0], [key, *axes[1:]])
@@ -124,7 +125,7 @@ def split_long_reductions(graph: Graph) -> None:
 
 def _split_long(builder: Builder, op: Compute, node: Reduce, definitions: Definitions) -> Expr | None:
     total = points(node.axes)
-    if total <= _LONG_REDUCTION:
+    if total <= (_LONG_REDUCTION if points(node.vars) >= _FEW_RESULTS else _LONG_LONE_REDUCTION):
         return None
     # The outermost axes give the parts, so that each part stays contiguous.
     wanted = max(total // _PART, _MIN_PARTS)
@@ -140,7 +141,7 @@ def _split_long(builder: Builder, op: Compute, node: Reduce, definitions: Defini
         return select(position < cut.extent, value, Const(identity(node.combiner, node.dtype), node.dtype))
 
     partial = reduce(node.combiner, [size, *(axis.extent for axis in rest)], term)
-    stored = _tensor_of(builder, [*(axis for axis in op.axes if axis in node.vars), *parts], partial)
+    stored = tensor_of(builder, [*(axis for axis in op.axes if axis in node.vars), *parts], partial)
     combined = reduce(
         node.combiner,
         [part.extent for part in parts],

@@ -82,13 +82,13 @@ class _Convolution:
     taps: tuple[Var, ...]
 
 
-def use_winograd(graph: Graph) -> None:
+def use_winograd(graph: Graph, spared: Callable[[Compute, Reduce], bool] = lambda *_: False) -> None:
     constants = {value for body in graph.bodies() for value in body.captures() if value.data is not None}
     cached = sum(value.type.nbytes for value in constants) <= _CACHED_BYTES
 
     def rule(builder: Builder, op: Op) -> list[Value] | None:
         if isinstance(op, Compute) and (conv := _recognise(op)) and (algorithm := _choose(op, conv, cached)):
-            return _emit(builder, op, conv, algorithm)
+            return None if spared(op, conv.node) else _emit(builder, op, conv, algorithm)
         return None
 
     rewrite_ops(graph.regions(), rule)

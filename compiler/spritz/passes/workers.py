@@ -7,29 +7,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from spritz.ir.builder import Builder
-from spritz.ir.cost import cycles, touched_bytes, traffic
+from spritz.ir.cost import cycles
 from spritz.ir.graph import Compute, Graph, If, Loop, Op, Region
 from spritz.ir.value import Value
 from spritz.passes.independence import IndependentAxis, independent_axes
 from spritz.passes.inlining import users_in
 from spritz.passes.slicing import Sizes, emit_sliced, slice_count
+from spritz.passes.team import MISS_BYTES_PER_CYCLE, Team, counted
 
-_GUESSED_TRIPS = 16
-_MISS_BYTES_PER_CYCLE = 24  # What traffic beyond a worker's own cache adds.
-_TASK_CYCLES = 40
 _MIN_GAIN = 1.05
 _MAX_AXES = 2
-
-
-@dataclass(frozen=True)
-class Team:
-    workers: int
-    cache_bytes: int
-    """Of one worker."""
-    barrier_cycles: float
+_LARGE_CYCLES = 100
 
 
 def slice_for_workers(graph: Graph, team: Team, always: bool = False) -> None:
@@ -42,7 +32,11 @@ def _stretches(ops: Sequence[Op], team: Team) -> Iterator[list[Op]]:
     """Each control operation alone, and runs of the others from the first large one to the last."""
     for is_compute, group in itertools.groupby(ops, lambda op: isinstance(op, Compute)):
         run = list(group)
-        large = [n for n, op in enumerate(run) if isinstance(op, Compute) and cycles(op) > team.barrier_cycles]
+        large = [
+            n
+            for n, op in enumerate(run)
+            if isinstance(op, Compute) and cycles(op) > max(team.barrier_cycles, _LARGE_CYCLES)
+        ]
         if is_compute and len(large) > 1:
             yield from ([op] for op in run[: large[0]])
             yield run[large[0] : large[-1] + 1]
@@ -93,32 +87,6 @@ def _can_overwrite(ops: Sequence[Op], export: Value, old: Value, sizes: Sizes) -
     )
 
 
-def _counted(ops: Sequence[Op], times: float = 1) -> Iterator[tuple[Compute, float]]:
-    for op in ops:
-        if isinstance(op, Compute):
-            yield op, times
-        trips = (op.known_trips or _GUESSED_TRIPS) if isinstance(op, Loop) else 1
-        for region in op.regions:
-            yield from _counted(region.ops, times * trips)
-
-
-def _estimate(work: Sequence[tuple[Compute, float]], sizes: Sizes, team: Team) -> float:
-    """Cycles for `work` in slices of `sizes`, or with each operation split over the team if there are none."""
-    parts = [{axis.axes[op]: size for axis, size in sizes.items() if op in axis.axes} for op, _ in work]
-    footprints: dict[Value, int] = {}
-    for (op, _), part in zip(work, parts, strict=True):
-        for access in op.loads():
-            footprints[access.source] = max(footprints.get(access.source, 0), touched_bytes(access, part))
-    working_set = sum(footprints.values()) / (1 if sizes else team.workers)
-    missed = max(0, 1 - 0.6 * team.cache_bytes / max(working_set, 1))
-
-    total = 0.0
-    for (op, times), part in zip(work, parts, strict=True):
-        alone = cycles(op, part) + missed * traffic(op, part) / _MISS_BYTES_PER_CYCLE + _TASK_CYCLES
-        total += times * (alone if sizes else min(alone, alone / team.workers + team.barrier_cycles))
-    return total * -(-slice_count(sizes) // team.workers) + team.barrier_cycles * bool(sizes)
-
-
 def _candidates(axes: Sequence[IndependentAxis], exports: Sequence[Value]) -> Iterator[Sizes]:
     for chosen in (group for count in range(_MAX_AXES) for group in itertools.combinations(axes, count + 1)):
         # An export with only some of the axes would be written by several workers.
@@ -138,9 +106,17 @@ def _slice_sizes(axis: IndependentAxis) -> list[int]:
 
 def _best_sizes(ops: Sequence[Op], exports: Sequence[Value], team: Team, always: bool) -> Sizes | None:
     axes = sorted(independent_axes(ops), key=lambda axis: len(axis.axes), reverse=True)[:4]
-    work = list(_counted(ops))
-    options = [(_estimate(work, sizes, team), sizes) for sizes in _candidates(axes, exports)]
+    work = counted(ops)
+
+    def estimate(sizes: Sizes) -> float:
+        parts = [{axis.axes[op]: size for axis, size in sizes.items() if op in axis.axes} for op, _ in work]
+        return team.in_slices(work, parts, slice_count(sizes))
+
+    options = [(estimate(sizes), sizes) for sizes in _candidates(axes, exports)]
     if not options:
         return None
     time, sizes = min(options, key=lambda option: option[0])
-    return sizes if always or time * _MIN_GAIN < _estimate(work, {}, team) else None
+    # A loop's slices are copied in and out. A plain run reads and writes the whole tensors where they are.
+    copied = 2 * sum(value.type.nbytes for value in exports) * isinstance(ops[0], Loop)
+    time += copied / MISS_BYTES_PER_CYCLE / team.workers
+    return sizes if always or time * _MIN_GAIN < team.together(work) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,6 +27,10 @@ class Executable(ABC):
 
         Inputs are only read and may overlap. A fault raises its exception and leaves the outputs undefined.
         """
+
+    def on_device(self, target: str, ordinal: int) -> Callable[[int, Sequence[int]], None]:
+        """Like `launch`, a function of a stream and of addresses in the memory of one of `target`'s GPUs."""
+        raise TypeError(f"this program runs on the CPU: move the tensors there, or compile with target={target!r}")
 
     @abstractmethod
     def explain(self) -> str:

@@ -37,8 +37,10 @@ def allocate(nbytes: int, sparse: bool = False) -> np.ndarray:
 
 
 def _usable_as_it_is(weights: Weights) -> np.ndarray | None:
-    array = next(iter(weights.contents.values()))
-    usable = weights.packing is None and array.flags.c_contiguous and array.flags.aligned
+    if weights.packing is not None:
+        return None
+    (array,) = weights.contents.values()
+    usable = array.flags.c_contiguous and array.flags.aligned
     return array if usable and array.nbytes >= _SHARED_FROM else None
 
 

@@ -45,6 +45,8 @@ def launcher() -> Callable[[object, bytes], int]:
 
 
 def error_for(status: int, faults: Sequence[tuple[str, str]]) -> Exception:
+    if status < 0:
+        return MemoryError("oneDNN could not get the memory for a primitive")
     if status == TOO_DEEP:
         return RecursionError(RECURSION_MESSAGE)
     if status == NO_THREADS:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spritz.ir.value import Bounds, Type, is_float
+from spritz.ir.graph import Compute
+from spritz.ir.value import Bounds, Type, Value, is_float
 from spritz.kernels.access import Slot
 from spritz.kernels.lower import Kernel
 from spritz.kernels.packing import Packing
@@ -36,15 +37,21 @@ class Launch:
     args: tuple[Buffer | Weights, ...]
     shares: dict[tuple[Buffer, bool], tuple[Bounds, ...]]
     """By buffer and whether it is written, the first and last element that each worker touches."""
+    workload: Workload
 
 
 class Binding:
     """`launches` has the kernel and arguments of each task. Equal work shares a kernel, equal data its weights."""
 
-    def __init__(self, plan: Plan, make_kernel: Callable[[Workload, bool], Kernel]) -> None:
-        """`make_kernel` is told whether the work is to be split over the team."""
-        self._make_kernel = make_kernel
-        self._kernels: dict[tuple[Workload, bool], Kernel] = {}
+    def __init__(
+        self,
+        plan: Plan,
+        make_kernel: Callable[[Workload, bool], Kernel],
+        library_kernel: Callable[[Compute, dict[Value, Slot], bool], Kernel | None] = lambda *_: None,
+    ) -> None:
+        """Both are told whether the work is to be split over the team. `library_kernel` is asked first."""
+        self._make_kernel, self._library_kernel = make_kernel, library_kernel
+        self._kernels: dict[Hashable, Kernel] = {}
         self._weights: dict[Hashable, Weights] = {}
         self._finite: dict[int, bool] = {}
         self.launches = {task: self._launch(task) for task in plan.tasks()}
@@ -66,24 +73,22 @@ class Binding:
         for buffer in dict.fromkeys(task.buffers.values()):
             is_constant = buffer.data is not None
             slots[buffer] = Slot(f"p{len(slots)}", buffer.type, buffer.strides, is_constant, self._is_finite(buffer))
-        key = (
-            workload_of(task.op, {v: slots[buffer] for v, buffer in task.buffers.items()}),
-            task.placement == "split",
-        )
+        by_value = {value: slots[buffer] for value, buffer in task.buffers.items()}
+        workload, split = workload_of(task.op, by_value), task.placement == "split"
+        key: Hashable = workload, split, type(task.op).__name__
         if key not in self._kernels:
-            self._kernels[key] = self._make_kernel(*key)
+            self._kernels[key] = self._library_kernel(task.op, by_value, split) or self._make_kernel(workload, split)
         kernel = self._kernels[key]
 
         buffers = {slot: buffer for buffer, slot in slots.items()}
         packed = {packing.slot: self._packed(packing, buffers) for packing in kernel.packings}
         args = tuple(packed.get(slot) or self.argument(buffers[slot]) for slot in kernel.params)
-        return Launch(
-            kernel, args, {(buffers[slot], written): parts for (slot, written), parts in kernel.shares.items()}
-        )
+        shares = {(buffers[slot], written): parts for (slot, written), parts in kernel.shares.items()}
+        return Launch(kernel, args, shares, workload)
 
     def _packed(self, packing: Packing, buffers: dict[Slot, Buffer]) -> Weights:
         contents = {slot: data for slot in packing.sources if (data := buffers[slot].data) is not None}
-        key = (packing.axes, packing.offsets, *(id(contents[slot]) for slot in packing.sources))
+        key = (packing.recipe, *(id(contents[slot]) for slot in packing.sources))
         return self._weights.setdefault(key, Weights(packing.slot.type, contents, packing))
 
     def _is_finite(self, buffer: Buffer) -> bool:

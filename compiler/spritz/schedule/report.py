@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from spritz.ir.expr import reductions
+from spritz.kernels.lower import LibraryKernel
 from spritz.schedule.barriers import count_barriers
 from spritz.schedule.binding import Binding
 from spritz.schedule.plan import Barrier, Branch, Guard, Invoke, Plan, Repeat, Step, Task
@@ -27,7 +28,9 @@ def explain(plan: Plan, binding: Binding, level: str) -> str:
                     sums = len(reductions(step.op.expressions()))
                     notes = [f"{sums} reduction{'s' * (sums > 1)}" if sums else "", step.op.origin]
                     notes += [step.placement] if level == "device" and plan.workers > 1 else []
-                    number = binding.kernels[binding.launches[step].kernel]
+                    kernel = binding.launches[step].kernel
+                    notes += [kernel.note] if isinstance(kernel, LibraryKernel) else []
+                    number = binding.kernels[kernel]
                     yield "; ".join(filter(None, [f"kernel {number} -> {results}", *notes]))
                 case Barrier():
                     yield "barrier"

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from spritz.codegen.cpu import render_kernels, render_program
-from spritz.errors import ToolchainError
+from spritz.errors import ScheduleError, ToolchainError
 from spritz.hardware import available_cores, detect_cpu, runnable_cpus
-from spritz.ir.cost import cycles
-from spritz.ir.graph import Compute, Graph
+from spritz.ir.graph import Graph
 from spritz.kernels.cpu_schedule import cpu_kernel
+from spritz.kernels.lower import Kernel
+from spritz.kernels.workload import Workload
+from spritz.onednn import library
+from spritz.onednn.kernel import onednn_kernel
+from spritz.onednn.offload import is_chosen, offload
 from spritz.passes.distribute import distribute_loops
 from spritz.passes.fuse import fuse
 from spritz.passes.hoist import hoist_invariants
@@ -18,14 +23,16 @@ from spritz.passes.pipeline import Pass
 from spritz.passes.products import split_concatenations, split_long_reductions, tabulate_products
 from spritz.passes.recursion import batch_recursion
 from spritz.passes.simplify import simplify
+from spritz.passes.team import Team, best_team, resized
 from spritz.passes.winograd import use_winograd
-from spritz.passes.workers import Team, slice_for_workers
+from spritz.passes.workers import slice_for_workers
 from spritz.runtime.cpu import CpuProgram
 from spritz.runtime.executable import Executable
 from spritz.runtime.host import CpuHostDriven
 from spritz.runtime.team import MAX_WORKERS
 from spritz.schedule.barriers import insert_barriers
 from spritz.schedule.binding import Binding
+from spritz.schedule.plan import Plan
 from spritz.schedule.scheduler import schedule
 from spritz.targets.settings import Settings
 
@@ -33,7 +40,7 @@ _BARRIER_CYCLES = 1000  # With the moving of fresh results between caches that f
 _PRIVATE_BYTES = 64 << 10
 
 
-def _workers(settings: Settings) -> int:
+def workers_for(settings: Settings) -> int:
     if settings.threads is None:
         return min(available_cores(), MAX_WORKERS)
     if not isinstance(settings.threads, int) or not 1 <= settings.threads <= MAX_WORKERS:
@@ -41,10 +48,19 @@ def _workers(settings: Settings) -> int:
     return settings.threads
 
 
+def _pair(settings: Settings) -> Team:
+    return Team(2, detect_cpu(settings.arch).private_cache, _BARRIER_CYCLES)
+
+
+def team_for(graph: Graph, settings: Settings) -> Team:
+    """The team that runs an optimised graph: `threads` at most, and fewer where more would gain little."""
+    return best_team(graph, _pair(settings), workers_for(settings))
+
+
 def passes(settings: Settings) -> list[Pass]:
     options = settings.options
     across_control = options.level != "host"
-    team = Team(_workers(settings), detect_cpu(settings.arch).private_cache, _BARRIER_CYCLES)
+    team = resized(_pair(settings), workers_for(settings))
     listed: list[tuple[bool, str, Callable[[Graph], None]]] = [
         (True, "simplify", simplify),
         (True, "split_concatenations", split_concatenations),
@@ -54,7 +70,7 @@ def passes(settings: Settings) -> list[Pass]:
         (options.distribute and across_control, "distribute", distribute_loops),
         (options.batch_calls and across_control, "batch_calls", batch_recursion),
         (options.fuse, "fuse", fuse),
-        (options.winograd, "winograd", use_winograd),
+        (options.winograd, "winograd", partial(use_winograd, spared=partial(is_chosen, settings.offloads))),
         (
             options.level in ("auto", "worker"),
             "slice",
@@ -66,16 +82,36 @@ def passes(settings: Settings) -> list[Pass]:
 
 
 def generate(graph: Graph, settings: Settings) -> Executable:
-    cpu, workers = detect_cpu(settings.arch), _workers(settings)
+    cpu = detect_cpu(settings.arch)
     if settings.emulate:
         raise ValueError("emulate runs GPU source on the CPU, so it needs the target cuda or rocm")
     if settings.options.level == "kernels":
         raise ValueError('the level "kernels" is for the targets cuda and rocm')
     if cpu.name not in runnable_cpus():
         raise ToolchainError(f"this machine cannot run {cpu.name} code; it has {', '.join(runnable_cpus())}")
+    plan, binding = bound_plan(graph, settings)
+    if settings.options.level == "host":
+        workers = team_for(graph, settings).workers
+        return CpuHostDriven(graph, plan, binding, render_kernels(binding, cpu, workers), cpu, workers)
+    insert_barriers(plan, binding)
+    return CpuProgram(graph, plan, binding, render_program(plan, binding, cpu), cpu)
 
-    def pays_to_split(op: Compute) -> bool:
-        return cycles(op) * (1 - 1 / workers) > _BARRIER_CYCLES
+
+def bound_plan(graph: Graph, settings: Settings) -> tuple[Plan, Binding]:
+    """The steps of an optimised graph, and their kernels."""
+    cpu, team = detect_cpu(settings.arch), team_for(graph, settings)
+    workers, pays_to_split = team.workers, team.pays_to_split
+    if settings.options.onednn or settings.offloaded:
+        library.load()
+        offload(graph, settings.offloads)
+
+    def kernel(workload: Workload, split: bool) -> Kernel:
+        threads = workers if split else 1
+        if settings.traces and (trace := settings.traces.get(workload.key(threads))):
+            # Another version may have stored it, and named primitives or loops that are gone.
+            with suppress(ScheduleError, LookupError, TypeError, ValueError):
+                return cpu_kernel(workload, cpu, threads, trace)
+        return cpu_kernel(workload, cpu, threads)
 
     if settings.options.level == "host":
         plan = schedule(graph, 1, pays_to_split, _PRIVATE_BYTES)
@@ -83,8 +119,4 @@ def generate(graph: Graph, settings: Settings) -> Executable:
             task.placement = "split" if pays_to_split(task.op) else "solo"
     else:
         plan = schedule(graph, workers, pays_to_split, _PRIVATE_BYTES)
-    binding = Binding(plan, lambda workload, split: cpu_kernel(workload, cpu, workers if split else 1))
-    if settings.options.level == "host":
-        return CpuHostDriven(graph, plan, binding, render_kernels(binding, cpu, workers), cpu, workers)
-    insert_barriers(plan, binding)
-    return CpuProgram(graph, plan, binding, render_program(plan, binding, cpu), cpu)
+    return plan, Binding(plan, kernel, lambda op, slots, split: onednn_kernel(op, slots, workers if split else 1))

@@ -1,0 +1,115 @@
+/* Elementary functions on the vectors of vector.h, within a few units of the last place. */
+
+#define HORNER(sum, x, c) sum = vf_fma(sum, x, vf_all(c))
+
+/* Splits x into n ln 2 + r and returns e^r - 1. */
+INLINE vf exp_reduced(vf x, vi* n) {
+  const vf shifter = vf_all(0x1.8p23f); /* Adding it rounds to an integer, held in the low bits. */
+  vf shifted = vf_fma(x, vf_all(1.44269504f), shifter), whole = shifted - shifter;
+  vf r = vf_fma(whole, vf_all(-0x1.62e4p-1f), x);
+  r = vf_fma(whole, vf_all(-0x1.7f7d1cp-20f), r);
+  *n = (vi)shifted - (vi)shifter;
+  vf sum = vf_all(1.393453425e-3f);
+  HORNER(sum, r, 8.363769614e-3f);
+  HORNER(sum, r, 4.166645687e-2f);
+  HORNER(sum, r, 1.666657340e-1f);
+  HORNER(sum, r, 0.5f);
+  return vf_fma(sum, r * r, r);
+}
+
+INLINE vf power_of_two(vi n) { return (vf)((n + 127) << 23); }
+
+INLINE vf vf_exp(vf x) {
+  vi n;
+  vf part = exp_reduced(vf_at_least(vf_at_most(x, vf_all(89.f)), vf_all(-104.f)), &n);
+  vf half = power_of_two(n >> 1); /* In two steps, to reach subnormals and infinity. */
+  return vf_fma(part, half, half) * power_of_two(n - (n >> 1));
+}
+
+INLINE vf vf_sigmoid(vf x) { return 1.f / (1.f + vf_exp(-x)); }
+
+INLINE vf vf_tanh(vf x) {
+  vi n;
+  vf size = vf_at_most(vf_abs(x), vf_all(10.f));
+  vf part = exp_reduced(size + size, &n), scale = power_of_two(n);
+  vf grown = vf_fma(part, scale, scale - 1.f); /* e^2x - 1, without cancellation near zero. */
+  return vf_with_sign(grown / (grown + 2.f), x);
+}
+
+INLINE vf vf_expm1(vf x) {
+  vi n;
+  vf part = exp_reduced(x, &n), scale = power_of_two(n);
+  return vf_with_sign(vf_abs(vf_select(vf_abs(x) < 20.f, vf_fma(part, scale, scale - 1.f), vf_exp(x) - 1.f)), x);
+}
+
+/* sin(x + quarters * pi / 2), for x within TURN_LIMIT. The first three products below are exact. */
+#define TURN_LIMIT 8192.f
+INLINE vf turned_sine(vf x, int quarters) {
+  const vf shifter = vf_all(0x1.8p23f);
+  vf shifted = vf_fma(x, vf_all(0.636619772f), shifter), whole = shifted - shifter;
+  vf r = vf_fma(whole, vf_all(-0x1.92p+0f), x);
+  r = vf_fma(whole, vf_all(-0x1.fb4p-12f), r);
+  r = vf_fma(whole, vf_all(-0x1.444p-24f), r);
+  r = vf_fma(whole, vf_all(-0x1.68c234p-39f), r);
+  vf square = r * r, sine = vf_all(1.f / 362880), cosine = vf_all(-1.f / 3628800);
+  HORNER(sine, square, -1.f / 5040);
+  HORNER(sine, square, 1.f / 120);
+  HORNER(sine, square, -1.f / 6);
+  HORNER(cosine, square, 1.f / 40320);
+  HORNER(cosine, square, -1.f / 720);
+  HORNER(cosine, square, 1.f / 24);
+  HORNER(cosine, square, -0.5f);
+  HORNER(cosine, square, 1.f);
+  vi n = (vi)shifted + quarters;
+  return (vf)((vi)vf_select(-(n & 1), cosine, vf_fma(sine, square * r, r)) ^ ((n & 2) << 30));
+}
+
+static __attribute__((noinline, cold)) vf each_lane(float (*function)(float), vf x) {
+  EACH_LANE(l) x[l] = function(x[l]);
+  return x;
+}
+
+INLINE vf vf_sin(vf x) {
+  return ANY(vf_abs(x) > TURN_LIMIT) ? each_lane(sinf, x) : vf_select(x == 0.f, x, turned_sine(x, 0));
+}
+INLINE vf vf_cos(vf x) { return ANY(vf_abs(x) > TURN_LIMIT) ? each_lane(cosf, x) : turned_sine(x, 1); }
+
+INLINE vf vf_erf(vf x) {
+  vf size = vf_at_most(vf_abs(x), vf_all(4.f)), square = size * size;
+  vf near = vf_all(7.882497073e-5f); /* erf(x) / x in x^2, below one */
+  HORNER(near, square, -8.018854982e-4f);
+  HORNER(near, square, 5.189311941e-3f);
+  HORNER(near, square, -2.685432880e-2f);
+  HORNER(near, square, 1.128359746e-1f);
+  HORNER(near, square, -3.761262690e-1f);
+  HORNER(near, square, 1.128379166f);
+  vf far = vf_all(-1.330939039e-5f); /* log(1 - erf(x)), from one to four */
+  HORNER(far, size, 3.175720347e-4f);
+  HORNER(far, size, -3.436867599e-3f);
+  HORNER(far, size, 2.262198593e-2f);
+  HORNER(far, size, -1.033189800e-1f);
+  HORNER(far, size, -6.390933195e-1f);
+  HORNER(far, size, -1.125925949f);
+  HORNER(far, size, -7.569686224e-4f);
+  return vf_with_sign(vf_select(size < 1.f, near * size, 1.f - vf_exp(far)), x);
+}
+
+INLINE vf vf_log(vf x) {
+  vi subnormal = x < 0x1p-126f;
+  vi bits = (vi)vf_select(subnormal, x * 0x1p24f, x);
+  vi n = (bits - 0x3f3504f3) >> 23; /* x = m 2^n, with m within a factor of the root of two from one */
+  vf m = (vf)(bits - (n << 23)), whole = __builtin_convertvector(n - (subnormal & 24), vf);
+  vf s = (m - 1.f) / (m + 1.f), square = s * s, sum = vf_all(2.f / 9); /* log m = 2 atanh s */
+  HORNER(sum, square, 2.f / 7);
+  HORNER(sum, square, 2.f / 5);
+  HORNER(sum, square, 2.f / 3);
+  HORNER(sum, square, 2.f);
+  vf result = vf_fma(whole, vf_all(0.693147181f), sum * s), infinity = vf_all(__builtin_inff());
+  vf odd = vf_select(x == 0.f, -infinity, vf_select(x < 0.f, vf_all(__builtin_nanf("")), x));
+  return vf_select((x > 0.f) & (x < infinity), result, odd);
+}
+
+INLINE vf vf_log1p(vf x) {
+  vf sum = x + 1.f, lost = (x - (sum - 1.f)) / sum; /* What rounding the sum took, times the slope */
+  return vf_select(sum == 1.f, x, vf_log(sum) + vf_select(vf_abs(lost) < 1.f, lost, (vf){0}));
+}
