@@ -53,7 +53,9 @@ def _pair(settings: Settings) -> Team:
 
 
 def team_for(graph: Graph, settings: Settings) -> Team:
-    """The team that runs an optimised graph: `threads` at most, and fewer where more would gain little."""
+    """The team that runs an optimised graph. Unless a level was chosen, it is no larger than pays."""
+    if settings.options.level in ("device", "worker"):
+        return resized(_pair(settings), workers_for(settings))
     return best_team(graph, _pair(settings), workers_for(settings))
 
 
