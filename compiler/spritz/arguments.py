@@ -22,6 +22,7 @@ STATIC_SHAPES = 3
 """How many sets of shapes get code of their own before the dimensions that differ become dynamic."""
 
 DEFAULT_CAPACITY = 64
+AUTOMATIC_CAPACITY = 16
 
 
 def describe(value: Any, leaves: dict[int, Any], above: tuple[int, ...] = ()) -> Any:
@@ -98,7 +99,7 @@ class ShapePolicy:
         if sizes not in seen:
             seen.append(sizes)
         named = self._named(arguments)
-        varying = {axis: 1 for axis in sizes if len({earlier[axis] for earlier in seen}) > 1}
+        varying = {axis: AUTOMATIC_CAPACITY for axis in sizes if len({earlier[axis] for earlier in seen}) > 1}
         choices = [named]
         if len(seen) > STATIC_SHAPES and varying.keys() - named.keys():
             choices.insert(0, varying | named)

@@ -9,7 +9,7 @@ from torch import nn
 
 from tests.frontend.torch.support import agrees, randn, regions
 
-SPECIAL = torch.tensor(
+SPECIAL = torch.tensor([0, -0.0, 1e-30, -1e-8, 0.5, -0.5, 1.5, -2.5, 30, -30, 1e4, -1e4, math.inf, -math.inf, math.nan])
     [0.0, -0.0, 1e-30, -1e-8, 0.5, -0.5, 1.5, -2.5, 30, -30, 1e4, -1e4, math.inf, -math.inf, math.nan]
 )
 UNARY = """abs neg exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tanh sinh cosh atan asin sigmoid erf floor ceil round

@@ -7,7 +7,11 @@ from tests.frontend.torch.support import SIGNS, agrees, randn, regions
 VALUES = randn(7, 3)
 LEFT, RIGHT = torch.tensor([1, 3, 5, -1, -1, -1, -1]), torch.tensor([2, 4, 6, -1, -1, -1, -1])
 CHAIN = torch.tensor([1, 2, 3, -1, -1, -1, -1])
-TREES = [(LEFT, RIGHT, VALUES, 0), (LEFT, RIGHT, VALUES, 4), (CHAIN, torch.full((7,), 6), VALUES, 0)]
+TREES = [
+    (LEFT, RIGHT, VALUES, 0),
+    (LEFT, RIGHT, VALUES, 4),
+    (CHAIN, torch.tensor([6, 5, 4, -1, -1, -1, -1]), VALUES, 0),
+]
 
 
 def several_results(left, right, values, node):

@@ -72,7 +72,9 @@ class Entry:
     def read(self) -> Any:
         if isinstance(self.space, list):
             return self.space[self.name] if self.name < len(self.space) else UNBOUND
-        return (vars(self.space) if isinstance(self.space, type) else self.space).get(self.name, UNBOUND)
+        if isinstance(self.space, type):
+            return vars(self.space).get(self.name, UNBOUND)
+        return dict.get(self.space, self.name, UNBOUND)
 
     def write(self, value: Any) -> None:
         is_class = isinstance(self.space, type)

@@ -106,9 +106,6 @@ def _constructor(cls: Any) -> Any:
     return construct
 
 
-replacements.structured_control_flow(callee)
-
-
 def header(function: Any) -> Any:
     """`callee`, for the iterable of a ``for`` loop."""
 
@@ -118,6 +115,19 @@ def header(function: Any) -> Any:
         return callee(function)(*args, **kwargs) if items is None else items
 
     return call
+
+
+def attribute(value: Any, name: str) -> Any:
+    """``value.name``, through the rewritten getter if it is a property."""
+    found = getattr(type(value), name, None)
+    if type(found) is property and isinstance(found.fget, types.FunctionType) and (twin := _python(found.fget)):
+        try:
+            return twin(value)
+        except AttributeError:
+            if not hasattr(type(value), "__getattr__"):
+                raise
+            return type(value).__getattr__(value, name)
+    return getattr(value, name)
 
 
 def subscriptable(container: Any) -> Any:

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,12 @@ def _replaces(*originals: Any) -> Callable[[Any], Any]:
     return register
 
 
+def _callee(function: Any) -> Any:
+    from spritz.frontend.torch.hooks import callee
+
+    return callee(function)
+
+
 def _unwrapped(value: Any) -> Any:
     return adopt(value).item() if isinstance(value, torch.Tensor) else value
 
@@ -76,6 +83,8 @@ def _len(value: Any) -> Any:
         return value.size(0)
     if isinstance(value, Indexed):
         return value.length
+    if isinstance(method := getattr(type(value), "__len__", None), types.FunctionType):
+        return _callee(method)(value)
     return runs.length(value) if runs.has_run(value) else len(value)
 
 
@@ -300,24 +309,22 @@ TENSOR_METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
-def structured_control_flow(callee: Callable[[Any], Any]) -> None:
-    """``torch.cond`` and ``torch.while_loop`` are what their documentation says they are equal to."""
+@_replaces(torch.cond)
+def _cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    return branch(pred, lambda: _callee(true_fn)(*operands), lambda: _callee(false_fn)(*operands))
 
-    @_replaces(torch.cond)
-    def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
-        return branch(pred, lambda: callee(true_fn)(*operands), lambda: callee(false_fn)(*operands))
 
-    @_replaces(torch.while_loop)
-    def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
-        state = [tuple(carried_inputs)]
+@_replaces(torch.while_loop)
+def _while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
+    state = [tuple(carried_inputs)]
 
-        def step() -> bool:
-            state[0] = tuple(callee(body_fn)(*state[0]))
-            return True
+    def step() -> bool:
+        state[0] = tuple(_callee(body_fn)(*state[0]))
+        return True
 
-        body = Body(step, while_loop.__code__, False, lambda: None)
-        WhileLoop([lambda: callee(cond_fn)(*state[0])], body, lambda: None).run()
-        return state[0]
+    body = Body(step, _while_loop.__code__, False, lambda: None)
+    WhileLoop([lambda: _callee(cond_fn)(*state[0])], body, lambda: None).run()
+    return state[0]
 
 
 @_replaces(torch._check)

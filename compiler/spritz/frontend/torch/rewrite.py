@@ -65,6 +65,13 @@ def _define(name: str, body: list[ast.stmt], *parameters: str) -> ast.stmt:
     return function
 
 
+def _starting_at(new: ast.stmt, old: ast.stmt) -> ast.stmt:
+    """Python blames the last line of a method call, so `new` gets only the first of `old`."""
+    new.lineno = new.end_lineno = old.lineno
+    new.col_offset = new.end_col_offset = old.col_offset
+    return new
+
+
 def _contains(roots: Iterable[ast.AST], kinds: Any) -> bool:
     return any(isinstance(node, kinds) for node in own_nodes(roots))
 
@@ -145,6 +152,11 @@ class Expressions(ast.NodeTransformer):
         if name in _REPORTERS and not _contains([node], _SUSPENDS):
             return _hook("wording", _thunk(node))
         return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        self.generic_visit(node)
+        is_plain = not isinstance(node.ctx, ast.Load) or node.attr.startswith("__")
+        return node if is_plain else _hook("attribute", node.value, node.attr)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)
@@ -313,7 +325,7 @@ class Statements(Expressions):
         for position, node in enumerate(statements):
             exits, rest = jumps([node]), statements[position + 1 :]
             new = self.visit(node)
-            result += [ast.copy_location(part, node) for part in (new if isinstance(new, list) else [new])]
+            result += [_starting_at(part, node) for part in new] if isinstance(new, list) else [new]
             if exits and rest:
                 return result + self._unless_stopped(rest)
         return result
@@ -322,7 +334,7 @@ class Statements(Expressions):
         dead = self._dead(self.liveness.after[rest[-1]] | self.liveness.at_targets[rest[0]], bound_names(rest))
         function, name = self._function(rest)
         call = ast.Expr(_method(FRAME, "unless_stopped", name, dead, self._dead(self.liveness.always)))
-        return [function, ast.copy_location(call, rest[0])]
+        return [function, _starting_at(call, rest[0])]
 
     def visit_Global(self, node: ast.stmt) -> Any:
         return ast.Pass()

@@ -130,7 +130,7 @@ def stack(tensors: Sequence[Any], dim: int = 0) -> Any:
     run = gathered(tensors)
     if run is None or run.numbers:
         return torch.stack(spelled_out(tensors), dim)
-    ops.require(builder(), expr_of(run.rows.size(0)) > 0, "stack expects a non-empty list")
+    builder().check(expr_of(run.rows.size(0)) > 0, "RuntimeError", "stack expects a non-empty list")
     return traced(ops.move_axis(run.rows.read(), 0, dim))
 
 
@@ -142,5 +142,5 @@ def cat(tensors: Sequence[Any], dim: int = 0) -> Any:
         shape = (*moved.shape[:axis], moved.shape[axis] * moved.shape[axis + 1], *moved.shape[axis + 2 :])
         return traced(ops.reshape(moved, shape))
 
-    ops.require(builder(), expr_of(length(tensors)) > 0, "cat expects a non-empty list")
+    builder().check(expr_of(length(tensors)) > 0, "ValueError", "cat expects a non-empty list")
     return torch.cat([merged(item) if isinstance(item, Run) else item for item in tensors], dim)

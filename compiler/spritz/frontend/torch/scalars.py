@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -91,7 +92,7 @@ def dim_of(value: Any) -> ops.Dim:
         return operator.index(value)
     tracer, expr = current(), expr_of(value, INT64)
     tracer.prefer_known(expr, as_size=True)
-    ops.require(tracer.builder, expr >= 0, "a size is negative")
+    _require(expr >= 0, RuntimeError, "a size is negative")
     if expr.bounds[1] <= _LARGEST_SIZE:
         return ops.dimension(expr)
     return ops.fitted(tracer.builder, expr, tracer.room)
@@ -210,6 +211,12 @@ class Scalar(Symbolic):
     @property
     def kind(self) -> type:
         return KINDS[self.expr.dtype]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So that ``isinstance(n, int)`` is right even in code that is not rewritten."""
+        is_ours = locations.owner(sys._getframe(1).f_code.co_filename) is locations.Owner.SPRITZ
+        return Scalar if is_ours else self.kind
 
     __add__, __radd__ = _both(_add)
     __sub__, __rsub__ = _both(_subtract)

@@ -182,7 +182,8 @@ class Traced(torch.Tensor):
 
     def item(self) -> Any:
         x = self.read()
-        ops.require(x.builder, ops.extent(ops.product(x.shape)).eq(1), f"a tensor of {x} is not one number")
+        is_single = ops.extent(ops.product(x.shape)).eq(1)
+        x.builder.check(is_single, "RuntimeError", f"a tensor of {x} is not one number or truth value")
         data = builder().constant_data(x.value)
         return number(x.at(*[0] * x.rank) if data is None else ir.Const(data.flat[0], x.dtype))
 

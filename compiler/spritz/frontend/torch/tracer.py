@@ -19,6 +19,7 @@ from spritz.ir import Builder, Check, Compute, Const, Expr, Op, Region, Value
 from spritz.ir.algebra import substitute
 from spritz.ir.evaluate import evaluate
 from spritz.ir.expr import is_apply, loads
+from spritz.ops import ShapeError
 
 if TYPE_CHECKING:
     from spritz.frontend.torch.heap import Scope
@@ -121,7 +122,8 @@ class Recorder(Builder):
 
     def check(self, condition: Expr, error: str, message: str) -> None:
         if condition is ir.FALSE and error != CapacityError.__name__:
-            raise FAULTS[error](message)
+            current().raised.append(FAULTS[error](message))
+            raise current().raised[-1]
         self.fail_unless(condition, FAULTS[error], f"{message} ({locations.short_here()})")
 
     def fail_unless(self, condition: Expr, error: type[Exception], message: str) -> None:
@@ -218,7 +220,7 @@ class Tracer:
         """Whether eager PyTorch would raise `error` too, as opposed to tripping over a traced value."""
         if any(error is raised for raised in self.raised):
             return True
-        if isinstance(error, LookupError | ZeroDivisionError | NameError | OverflowError):
+        if isinstance(error, ShapeError | LookupError | ZeroDivisionError | NameError | OverflowError):
             return True
         return isinstance(error, TypeError | AttributeError) and "NoneType" in str(error)
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from spritz.arrays import arrays_of, torch_tensors
-from spritz.frontend.torch.heap import Cell, Entry, Holder, Slot
+from spritz.frontend.torch.heap import Cell, Entry, Holder, Sealed, Slot, is_unchanged
 from spritz.frontend.torch.places import Variable, entries
 from spritz.structure import same_constant
 
@@ -85,6 +85,11 @@ def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
     return tensor.data_ptr(), tensor.dtype, tensor.shape, 0 if tensor.is_inference() else tensor._version
 
 
+def _is_small(contents: Any) -> bool:
+    """Whether a set or a NumPy array is cheap enough to compare on every call."""
+    return len(contents) <= 4096 if isinstance(contents, bytes) else 0 < len(getattr(contents, "items", ())) <= 64
+
+
 class _Words:
     def __init__(self, addresses: Sequence[int]) -> None:
         self.positions = np.array(sorted(set(addresses)), np.intp) // _WORD - 1
@@ -97,6 +102,7 @@ class Watch:
         self.alive = [tensor.detach() for tensor in weights]  # They keep the watched memory allocated.
         changing = {place.key for place in places if isinstance(place, Variable)}
         found: list[tuple[Cell | Entry, Any]] = []
+        self.sealed = [(slot, old) for slot, old in slots.items() if isinstance(slot, Sealed) and _is_small(old)]
         self.lengths: list[tuple[Any, int]] = []
         for slot, old in slots.items():
             if isinstance(slot, Holder):
@@ -153,10 +159,12 @@ class Watch:
             self._arm()
         if not self._holds(self.asked, self.measured, self.inspected):
             return False
+        if self.sealed and not all(is_unchanged(old, slot.read()) for slot, old in self.sealed):
+            return False
         return bool(_read_words(samples.positions).tobytes() == samples.expected)
 
     def checker(self) -> Callable[[], bool] | None:
-        return self.is_current if self.variables or self.weights else None
+        return self.is_current if self.variables or self.weights or self.sealed else None
 
     def holds(self, array: Any) -> bool:
         """Whether `array` shares memory with a weight."""
