@@ -1,0 +1,1 @@
+"""Convolution, matmul and pooling as oneDNN's primitives, which the native program calls on its own team."""
