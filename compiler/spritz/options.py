@@ -41,6 +41,8 @@ class Options:
     """On a GPU, keep the weights of loops and recursions in shared memory, as far as they fit."""
     speculate: bool = True
     """On a GPU, run small operators ahead of their branch where that saves a barrier."""
+    blocks: int | None = None
+    """The most thread blocks that one GPU kernel spreads over. By default, one for each multiprocessor."""
     stack: Stack = "shared"
     """How a GPU recurses: on a stack that starts in shared memory, on one in global memory, or by native calls."""
     verify: bool = False
@@ -49,5 +51,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.level not in get_args(Level):
             raise ValueError(f"level is one of {', '.join(get_args(Level))}, not {self.level!r}")
+        if self.blocks is not None and (type(self.blocks) is not int or self.blocks < 1):
+            raise ValueError(f"blocks must be a positive integer, not {self.blocks!r}")
         if self.stack not in get_args(Stack):
             raise ValueError(f"stack is one of {', '.join(get_args(Stack))}, not {self.stack!r}")

@@ -70,13 +70,16 @@ class _Block(NamedTuple):
     """The last moment at which it is needed."""
 
 
-def assign_offsets(routine: Routine) -> None:
+def assign_offsets(routine: Routine, rest: int = 0) -> None:
     """First fit, except that a small shared block goes on to tensors of its own shape only.
 
     Those are likely shared out among the workers in the same way, so its cache lines stay where they are and
-    reusing it costs no barrier.
+    reusing it costs no barrier. A shared block is also left alone for `rest` steps after its last use, by when
+    a barrier that is needed anyway has likely passed.
     """
     spans = _lifetimes(routine.steps)
+    for buffer, span in spans.items():
+        span[1] += 2 * rest * (buffer.space == "shared")  # Each step takes two moments.
     for space in ("shared", "private"):
         pools: dict[Hashable, list[Buffer]] = defaultdict(list)
         for buffer in spans:

@@ -12,7 +12,7 @@ from spritz.codegen.gpu.program import TEAM_ADDRESSES, render_kernels, render_pr
 from spritz.errors import ToolchainError, UnsupportedError
 from spritz.hardware import GPUS, Gpu
 from spritz.ir.cost import cycles
-from spritz.ir.graph import Compute, Graph
+from spritz.ir.graph import Graph
 from spritz.kernels.gpu.schedule import gpu_kernel
 from spritz.passes.distribute import distribute_loops
 from spritz.passes.fuse import fuse
@@ -22,7 +22,8 @@ from spritz.passes.products import split_concatenations, split_long_reductions, 
 from spritz.passes.recursion import batch_recursion
 from spritz.passes.simplify import simplify
 from spritz.passes.speculate import speculate
-from spritz.passes.workers import Team, slice_for_workers
+from spritz.passes.team import Team
+from spritz.passes.workers import slice_for_workers
 from spritz.runtime.executable import Executable
 from spritz.runtime.gpu.drivers import open_device
 from spritz.runtime.gpu.loaded import NativeHost, OneKernel, PythonHost
@@ -39,6 +40,7 @@ from spritz.targets.settings import Settings
 _BARRIER_CYCLES = 2000
 _LARGE_CYCLES = 200_000  # A block's part of a task, beside which a launch costs little.
 _PRIVATE_BYTES = 16 << 10
+_RESTING_STEPS = 4
 _MAX_TENSORS = 4096 // 8 - TEAM_ADDRESSES  # A kernel's parameters take at most 4 KiB.
 
 
@@ -48,11 +50,12 @@ class _Machine:
     workers: int
     is_cooperative: bool = True
 
-    def pays_to_split(self, op: Compute) -> bool:
-        return cycles(op) * (1 - 1 / self.workers) > _BARRIER_CYCLES
+    @property
+    def team(self) -> Team:
+        return Team(self.workers, self.gpu.shared_bytes, _BARRIER_CYCLES)
 
     def plan(self, graph: Graph) -> Plan:
-        plan = schedule(graph, self.workers, self.pays_to_split, _PRIVATE_BYTES)
+        plan = schedule(graph, self.workers, self.team.pays_to_split, _PRIVATE_BYTES, _RESTING_STEPS)
         insert_barriers(plan)
         return plan
 
@@ -73,7 +76,7 @@ def _machine(settings: Settings) -> _Machine:
         gpu, is_cooperative = known[settings.arch or next(iter(known))], True
     else:
         raise ValueError(f"arch for {settings.target} is one of {', '.join(sorted(known))}, not {settings.arch!r}")
-    return _Machine(gpu, min(settings.threads or gpu.multiprocessors, gpu.multiprocessors), is_cooperative)
+    return _Machine(gpu, min(settings.options.blocks or gpu.multiprocessors, gpu.multiprocessors), is_cooperative)
 
 
 def _barriers(plan: Plan) -> int:
@@ -84,7 +87,6 @@ def passes(settings: Settings) -> list[Pass]:
     options, machine = settings.options, _machine(settings)
     across_control = options.level != "host"
     in_one_kernel = options.level not in ("host", "kernels") and machine.is_cooperative
-    team = Team(machine.workers, machine.gpu.shared_bytes, _BARRIER_CYCLES)
     listed: list[tuple[bool, str, Callable[[Graph], None]]] = [
         (True, "simplify", simplify),
         (True, "split_concatenations", split_concatenations),
@@ -97,7 +99,7 @@ def passes(settings: Settings) -> list[Pass]:
         (
             options.level != "device" and in_one_kernel,
             "slice",
-            partial(slice_for_workers, team=team, always=options.level == "worker"),
+            partial(slice_for_workers, team=machine.team, always=options.level == "worker"),
         ),
         (options.fuse, "fuse_slices", fuse),
         (
@@ -117,9 +119,7 @@ def _has_large_tasks(plan: Plan) -> bool:
     """Such tasks do better as kernels of their own, of which a multiprocessor holds several blocks at once."""
     runs = {task: count for task, count in expected_runs(plan).items() if task.placement == "split"}
     work = sum(count * cycles(task.op) for task, count in runs.items())
-    return len(runs) == sum(task.placement != "solo" and bool(task.op.axes) for task in plan.tasks()) and (
-        work > _LARGE_CYCLES * plan.workers * sum(runs.values())
-    )
+    return work > _LARGE_CYCLES * plan.workers * sum(expected_runs(plan).values())
 
 
 def generate(graph: Graph, settings: Settings) -> Executable:
@@ -152,7 +152,7 @@ def _one_kernel(graph: Graph, plan: Plan, machine: _Machine, settings: Settings)
 
 
 def _separate_kernels(graph: Graph, machine: _Machine, settings: Settings) -> Executable:
-    plan = schedule(graph, 1, machine.pays_to_split, _PRIVATE_BYTES)
+    plan = schedule(graph, 1, machine.team.pays_to_split, _PRIVATE_BYTES)
     for task in plan.tasks():
         task.placement = "split"
     binding = machine.bind(plan)

@@ -58,19 +58,28 @@ class _Compiler:
             self.call("DestroyProgram", program if self.prefix == "nvrtc" else program.createRef())
 
 
+def _compiler(target: str) -> _Compiler:
+    return _Compiler(cuda_module("nvrtc"), "nvrtc") if target == "cuda" else _Compiler(hip_module("hiprtc"), "hiprtc")
+
+
+def compiler_version(target: str) -> str:
+    major, minor = _compiler(target).call("Version")
+    # hiprtc gives the version of its interface, so only its file tells releases apart.
+    return f"NVRTC {major}.{minor}" if target == "cuda" else Path(hip_library("hiprtc")).resolve().name
+
+
 def _toolchain(gpu: Gpu) -> tuple[_Compiler, list[str], str]:
     """Neither may fuse a product with a sum on its own, since separate operators round twice."""
     if gpu.target == "cuda":
         flags = [f"--gpu-architecture={gpu.arch}", "--fmad=false", "--ptxas-options=-v", "--disable-warnings"]
-        return _Compiler(cuda_module("nvrtc"), "nvrtc"), flags, "CUBIN"
+        flags.append("--no-cache")  # The driver's cache would keep the code and lose the report.
+        return _compiler(gpu.target), flags, "CUBIN"
     flags = [f"--offload-arch={gpu.arch}", "-O3", "-ffp-contract=off", "-w", "-Rpass-analysis=kernel-resource-usage"]
-    return _Compiler(hip_module("hiprtc"), "hiprtc"), flags, "Code"
+    return _compiler(gpu.target), flags, "Code"
 
 
 def build_image(source: str, gpu: Gpu) -> Image:
     compiler, flags, output = _toolchain(gpu)
-    # hiprtc gives the version of its interface, so its file tells releases apart.
-    release = str(Path(hip_library("hiprtc")).resolve()) if gpu.target == "rocm" else ""
 
     def build(path: Path) -> None:
         code, log = compiler.compile(source, flags, output)
@@ -78,7 +87,7 @@ def build_image(source: str, gpu: Gpu) -> Image:
             archive.writestr("code", code)
             archive.writestr("log", log)
 
-    path = cached([source, *flags, str(compiler.call("Version")), release], ".zip", build)
+    path = cached([source, *flags, compiler_version(gpu.target)], ".zip", build)
     try:
         with zipfile.ZipFile(path) as archive:
             code, log = archive.read("code"), archive.read("log").decode()

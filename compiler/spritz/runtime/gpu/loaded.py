@@ -83,7 +83,7 @@ class OneKernel(Loaded):
         if self.blocks < (grid.blocks if grid.resident else 1):
             raise ToolchainError(
                 f"the program was built for {grid.blocks} blocks, and this device holds {self.blocks}: "
-                f"compile with threads={max(self.blocks, 1)}"
+                f"compile with Options(blocks={max(self.blocks, 1)})"
             )
         if self.blocks > 1 and not device.is_cooperative:
             raise ToolchainError('this device has no cooperative launch: compile with Options(level="kernels")')

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from spritz.errors import ToolchainError
 from spritz.hardware import Gpu
@@ -97,9 +98,14 @@ class GpuProgram(Executable):
             finally:
                 device.synchronize(0)
 
-    def launch_on(self, ordinal: int, stream: int, addresses: Sequence[int]) -> None:
-        """`launch` for tensors in a device's memory, in the order of `stream`. The outputs must be aligned."""
-        place = self._on(ordinal)
+    def on_device(self, target: str, ordinal: int) -> Callable[[int, Sequence[int]], None]:
+        if self.emulate:
+            return super().on_device(target, ordinal)
+        if target != self.gpu.target:
+            raise TypeError(f"this program was compiled for {self.gpu.target}, and the tensors are on a {target} GPU")
+        return partial(self._launch_there, self._on(ordinal))
+
+    def _launch_there(self, place: _OnDevice, stream: int, addresses: Sequence[int]) -> None:
         with place.lock, place.loaded.device.current():
             there = list(addresses)
             for position, alignment in enumerate(self._alignments):
