@@ -1,12 +1,11 @@
-"""Greedy decoding around unmodified `transformers` models, compiled whole: encoder, prompt, loop and stop.
-
-python -m examples.decoders [distilgpt2|t5-small|whisper-tiny] [static|growing]
-"""
+"""Greedy decoding around unmodified `transformers` models, compiled whole: encoder, prompt, loop and stop."""
 
 import torch
 import transformers
 from torch import Tensor, nn
 from transformers import DynamicCache, EncoderDecoderCache, StaticCache
+
+STEPS = 32
 
 
 class Greedy(nn.Module):
@@ -43,29 +42,25 @@ class Greedy(nn.Module):
         return torch.cat(tokens, dim=1)
 
 
-def distilgpt2(static: bool, steps: int = 32):
+def distilgpt2(static: bool):
     name = "distilbert/distilgpt2"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
-    prompts = ["The first thing that a compiler does is to", "My favourite thing about the city in winter is"]
-    inputs = [tokenizer(prompt, return_tensors="pt").input_ids[:, :8] for prompt in prompts]
-    return Greedy(model, tokenizer.encode(".")[0], steps, static).eval(), inputs, tokenizer
+    prompts = ["The first thing that a compiler does is", "My favourite thing about the city in winter"]
+    inputs = [(tokenizer(prompt, return_tensors="pt").input_ids,) for prompt in prompts]
+    return Greedy(model, tokenizer.encode(".")[0], STEPS, static), inputs
 
 
-def t5_small(static: bool, steps: int = 32):
+def t5_small(static: bool):
     name = "google-t5/t5-small"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)
-    texts = ["The old house at the end of the road is for sale.", "We will meet at the station in the early morning."]
-    inputs = [tokenizer(f"translate English to German: {text}", return_tensors="pt").input_ids for text in texts]
-    return (
-        Greedy(model, tokenizer.eos_token_id, steps, static, [model.config.decoder_start_token_id]).eval(),
-        inputs,
-        tokenizer,
-    )
+    texts = ["The old house at the end of the road is for sale.", "We will meet at the station in the morning, at six."]
+    inputs = [(tokenizer(f"translate English to German: {text}", return_tensors="pt").input_ids,) for text in texts]
+    return Greedy(model, tokenizer.eos_token_id, STEPS, static, [model.config.decoder_start_token_id]), inputs
 
 
-def whisper_tiny(static: bool, steps: int = 32):
+def whisper_tiny(static: bool):
     name = "openai/whisper-tiny"
     processor = transformers.AutoProcessor.from_pretrained(name)
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name)
@@ -73,8 +68,8 @@ def whisper_tiny(static: bool, steps: int = 32):
     start = tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"])
     time = torch.arange(3 * 16000) / 16000
     sounds = [torch.sin(2 * torch.pi * 440 * time), torch.sin(2 * torch.pi * (200 + 300 * time) * time) * (time % 0.5)]
-    inputs = [processor(sound.numpy(), sampling_rate=16000, return_tensors="pt").input_features for sound in sounds]
-    return Greedy(model, tokenizer.eos_token_id, steps, static, start).eval(), inputs, tokenizer
+    inputs = [(processor(sound.numpy(), sampling_rate=16000, return_tensors="pt").input_features,) for sound in sounds]
+    return Greedy(model, tokenizer.eos_token_id, STEPS, static, start), inputs
 
 
 MODELS = {"distilgpt2": distilgpt2, "t5-small": t5_small, "whisper-tiny": whisper_tiny}

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spritz import targets
 from spritz.arguments import Dynamic, ShapePolicy, describe, summarise_call
@@ -17,6 +17,10 @@ from spritz.ir import Graph
 from spritz.runtime.executable import Executable
 from spritz.signature import Length, Tensor, nodes
 from spritz.source import Request, Source, Specialisation
+from spritz.tune import choices
+
+if TYPE_CHECKING:
+    from spritz.tune.search import Outcome
 
 FIRST_ROOM = 64
 MAX_ROOM = 1 << 24
@@ -79,6 +83,28 @@ class Program:
         """Capture the model for such arguments, without building it."""
         with _compiling:
             return self._version_for(*self._by_position(args, kwargs)).specialisation
+
+    def tune(self, seconds: float, /, *args: Any, **kwargs: Any) -> Outcome:
+        """Search for about `seconds` for a build that is faster on these arguments, then use and store it.
+
+        The arguments and the model's state are left as they were.
+        """
+        from spritz.tune.search import tune
+
+        args, kwargs = self._by_position(args, kwargs)
+        while True:
+            with _compiling:
+                version, (arrays, _) = self._version_for(args, kwargs), self._arrays_for(args, kwargs)
+                found = Reader(version.specialisation, arrays)(args, kwargs) or []
+                inputs = list(map(arrays.to_numpy, found[: len(version.specialisation.graph.main.params)]))
+                try:
+                    version.executable, outcome = tune(version.specialisation, inputs, self._settings, seconds)
+                except CapacityError as error:
+                    self._make_room(version, error)
+                else:
+                    version.calls = {}
+                    self._keep(self._versions)
+                    return outcome
 
     def refresh(self) -> None:
         """Forget what was captured, so that the next call sees the model as it is then."""
@@ -149,15 +175,18 @@ class Program:
             try:
                 result = version.calls[arrays](args, kwargs)
             except CapacityError as error:
-                if self._room >= MAX_ROOM or not self._source.can_specialise:
-                    raise
-                with _compiling:
-                    self._room *= 4
-                    self._exceeded |= {str(error)}
-                    self._keep([other for other in self._versions if other is not version])
+                self._make_room(version, error)
             else:
                 if result is not MISS:  # Otherwise another thread has just changed the model.
                     return result
+
+    def _make_room(self, version: _Version, error: CapacityError) -> None:
+        if self._room >= MAX_ROOM or not self._source.can_specialise:
+            raise error
+        with _compiling:
+            self._room *= 4
+            self._exceeded |= {str(error)}
+            self._keep([other for other in self._versions if other is not version])
 
     def _arrays_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arrays, int | None]:
         """The kind of the results, and the slot of the argument that decides it."""
@@ -201,5 +230,5 @@ class Program:
     def _executable(self, version: _Version) -> Executable:
         with _compiling:
             if version.executable is None:
-                version.executable = targets.build(version.specialisation.graph, self._settings)
+                version.executable = choices.build(version.specialisation.graph, self._settings)
             return version.executable

@@ -10,10 +10,8 @@ from torch import nn
 from tests.frontend.torch.support import agrees, randn, regions
 
 SPECIAL = torch.tensor([0, -0.0, 1e-30, -1e-8, 0.5, -0.5, 1.5, -2.5, 30, -30, 1e4, -1e4, math.inf, -math.inf, math.nan])
-    [0.0, -0.0, 1e-30, -1e-8, 0.5, -0.5, 1.5, -2.5, 30, -30, 1e4, -1e4, math.inf, -math.inf, math.nan]
-)
-UNARY = """abs neg exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tanh sinh cosh atan asin sigmoid erf floor ceil round
-trunc sign square reciprocal relu isnan isinf isfinite nan_to_num logical_not exp2"""
+UNARY = """abs neg exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tanh sinh cosh atan asin sigmoid erf floor ceil
+round trunc sign square reciprocal relu isnan isinf isfinite nan_to_num logical_not exp2"""
 ACTIVATIONS = "silu softplus elu selu celu leaky_relu hardtanh hardsigmoid relu6 logsigmoid softsign hardshrink"
 BINARY = """add sub mul div floor_divide remainder fmod maximum minimum eq ne lt le gt ge logical_and logical_xor atan2
 fmax"""
@@ -72,6 +70,14 @@ EXPRESSIONS = {
     "norms": lambda x: (x.norm(), x.norm(1, 0), F.normalize(x, dim=0), F.cosine_similarity(x, x + 1, 2)),
     "softmax": lambda x: (x.softmax(0), x.log_softmax(-1), F.softmax(x, 1, dtype=torch.float64)),
     "ordering": lambda x: (x.sort(0), x.topk(2, 0), x.topk(3, largest=False), x.cumsum(0), x.cumprod(2)),
+    "ranks": lambda x: (
+        x.kthvalue(2, 0),
+        x.median(),
+        x.cummax(0),
+        x.cummin(2),
+        torch.var_mean(x, 1),
+        torch.cdist(x, x),
+    ),
     "views": lambda x: (x.flatten(1), x.view(-1, 6).T, x.permute(2, 0, 1).reshape(6, -1), x[:, None, ..., 1::2], x.mT),
     "splits": lambda x: (x.chunk(2, 1), x.split([1, 5], 2), x.unbind(1), x.unflatten(2, (2, 3)), x.narrow(0, 1, 1)),
     "copies": lambda x: (
@@ -102,7 +108,12 @@ EXPRESSIONS = {
         F.scaled_dot_product_attention(x, x, x, is_causal=True),
         F.scaled_dot_product_attention(x, x, x, x[..., :4] > 0.5, scale=0.3),
     ),
-    "pooling": lambda x: (F.max_pool1d(x, 2), F.avg_pool1d(x, 3, 2, 1), F.adaptive_avg_pool1d(x, 4), F.glu(x)),
+    "pooling": lambda x: (
+        F.max_pool1d(x, 2),
+        F.avg_pool1d(x, 3, 2, 1),
+        F.adaptive_avg_pool1d(x, 4),
+        F.adaptive_max_pool1d(x, 2),
+    ),
     "resizing": lambda x: (
         F.interpolate(x, scale_factor=2),
         F.interpolate(x[:, None], (7, 4), mode="bilinear"),

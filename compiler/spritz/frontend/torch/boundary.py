@@ -76,16 +76,21 @@ def _module_of(function: Any) -> str:
     return getattr(home, "__module__", None) or getattr(receiver, "__name__", "")
 
 
+def _with_each(choice: Choice, argument: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """The call with each option of `choice` in place of `argument`."""
+
+    def call(option: Any) -> Any:
+        new_args, new_kwargs = map_arguments(lambda leaf: option if leaf is argument else leaf, (args, kwargs))
+        return call_native(function, *new_args, **new_kwargs)
+
+    return for_each(choice, call)
+
+
 def call_native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """``function(*args, **kwargs)`` for a function that knows nothing of run-time values."""
     choice = next((leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Choice)), None)
     if choice is not None:
-
-        def with_option(option: Any) -> Any:
-            new_args, new_kwargs = map_arguments(lambda leaf: option if leaf is choice else leaf, (args, kwargs))
-            return call_native(function, *new_args, **new_kwargs)
-
-        return for_each(choice, with_option)
+        return _with_each(choice, choice, function, args, kwargs)
     module = _module_of(function)
     if f"{module}.".startswith(tuple(f"{name}." for name in _IMPURE_MODULES)):
         raise Refusal(f"the result of {module} would be fixed at compile time; pass it in as an argument")
@@ -109,12 +114,16 @@ _OPERATORS = [
 
 
 def _call_torch(function: Any, args: Any, kwargs: Any) -> Any:
-    tracer = current()
+    tracer, given = current(), (args, kwargs)
     outer, tracer.couriers = tracer.couriers, (couriers := Couriers())
     try:
         args, kwargs = map_arguments(couriers.send, (args, kwargs))
         result = function(*args, **kwargs)
-    except Exception:
+    except Exception as error:
+        flags = (leaf for leaf in leaves(given) if isinstance(leaf, Scalar) and leaf.kind is bool)
+        if isinstance(error, TypeError) and (flag := next(flags, None)) is not None:
+            tracer.couriers = outer  # It is an option, such as `is_causal`, and no tensor will do for it.
+            return _with_each(Choice(flag.expr, True, False), flag, function, *given)
         if couriers.lost() is None:  # Otherwise the courier may be what was rejected.
             raise
     finally:

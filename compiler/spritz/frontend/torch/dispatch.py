@@ -54,6 +54,10 @@ class _Mode(TorchDispatchMode):
 
         try:
             name = operator._schema.name.partition("::")[2]
+            if name == "dim":
+                return args[0].dim()
+            if name.removeprefix("sym_") in ("size", "numel", "stride", "is_contiguous"):
+                raise Refusal("this operation needs static shapes, but a size depends on data or is dynamic")
             if name in ("item", "_local_scalar_dense"):
                 value = adopt(args[0]).item()
                 is_sendable = couriers and not (isinstance(value, Scalar) and value.kind is bool)
@@ -92,7 +96,11 @@ class _Mode(TorchDispatchMode):
                 known(size, f"the shape of an operand of {operator}")
         with self:
             if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE):
-                return operator._op_dk(_COMPOSITE, *args, **kwargs)
+                try:
+                    return operator._op_dk(_COMPOSITE, *args, **kwargs)
+                except RuntimeError as error:
+                    if "not allocated" not in str(error):  # It wanted to see the elements.
+                        raise
             if decomposition := torch._decomp.decomposition_table.get(operator):
                 result = decomposition(*args, **kwargs)
                 if result is not NotImplemented:

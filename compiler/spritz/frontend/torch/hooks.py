@@ -48,6 +48,8 @@ def callee(function: Any) -> Any:
         return replacements.REPLACEMENTS[function]
     if cls in (types.MethodType, types.BuiltinMethodType) and (method := _method(function)):
         return method
+    if cls is types.MethodDescriptorType and function.__objclass__ is torch._C.TensorBase:
+        return lambda tensor, *args, **kwargs: callee(attribute(tensor, function.__name__))(*args, **kwargs)
     if cls is types.FunctionType:
         return _python(function) or functools.partial(call_native, function)
     if cls is functools.partial:

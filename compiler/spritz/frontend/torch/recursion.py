@@ -116,6 +116,8 @@ class _FunctionTrace:
             if is_stable:
                 self.first = history.initial + first
                 return True
+            if len(exits) > 8 and (entry.changes_type or (exit and exit.changes_type)):
+                break
         raise Refusal("the arguments or the result of this recursive function change structure at every level")
 
     def _attempt(self) -> Outcome:

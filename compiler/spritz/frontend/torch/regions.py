@@ -22,7 +22,7 @@ from spritz.frontend.torch.storage import StaleRead
 from spritz.frontend.torch.tracer import Diverged, Interrupt, Refusal, builder, current
 from spritz.ir import INT64, UNBOUNDED, Const, Expr, Loop, Region, Type, Value
 
-MAX_ATTEMPTS = 24
+MAX_ATTEMPTS = 64
 REACHABLE = 2**48
 """No run gets to this many trips, so a counter times a small step needs no overflow check."""
 _ROOMY = 1024  # What grows in a loop that may end early gets room for all trips only up to here.
@@ -98,6 +98,8 @@ class LoopTrace:
             is_stable, self.plan = plan.matches(self.plan), plan
             if is_stable:
                 return
+            if plan.changes_type and len(ends) > 8:
+                break
         raise Refusal("the state of this loop changes its structure on every trip; keep it in tensors")
 
     def _plan(self, states: list[list[Node]], counters: list[Expr]) -> Plan:

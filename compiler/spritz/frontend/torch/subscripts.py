@@ -55,10 +55,6 @@ def _width(entry: Any) -> int:
     return int(entry is not None and entry is not ...)
 
 
-def _plain(bound: Any) -> Any:
-    return adopt(bound).item() if isinstance(bound, torch.Tensor) else bound
-
-
 def _apply_basic(x: Traced, key: Any) -> tuple[Traced, list[Traced | None]]:
     """The view that the key's integers and slices give, and the tensors that index it further."""
     entries = _entries(key)
@@ -72,8 +68,8 @@ def _apply_basic(x: Traced, key: Any) -> tuple[Traced, list[Traced | None]]:
         elif entry is ...:
             axis, hidden = axis + hidden, 0
         elif isinstance(entry, slice):
-            step = 1 if entry.step is None else _plain(entry.step)
-            view, axis = views.slice_(view, axis, _plain(entry.start), _plain(entry.stop), step), axis + 1
+            step = 1 if entry.step is None else _position(entry.step)
+            view, axis = views.slice_(view, axis, _position(entry.start), _position(entry.stop), step), axis + 1
         elif isinstance(entry, Traced):
             if not entry.dim():
                 view, entry = views.unsqueeze(view, axis), views.unsqueeze(entry, 0)
@@ -86,12 +82,18 @@ def _apply_basic(x: Traced, key: Any) -> tuple[Traced, list[Traced | None]]:
 
 
 def _choice_in(key: Any) -> Choice | None:
-    entries = key if isinstance(key, tuple) else (key,)
-    return next((entry for entry in entries if isinstance(entry, Choice)), None)
+    if isinstance(key, tuple | slice):
+        found = map(_choice_in, key if isinstance(key, tuple) else (key.start, key.stop, key.step))
+        return next((choice for choice in found if choice is not None), None)
+    return key if isinstance(key, Choice) else None
 
 
 def _with_option(key: Any, choice: Choice, option: Any) -> Any:
-    return tuple(option if entry is choice else entry for entry in key) if isinstance(key, tuple) else option
+    if isinstance(key, tuple):
+        return tuple(_with_option(entry, choice, option) for entry in key)
+    if isinstance(key, slice):
+        return slice(*_with_option((key.start, key.stop, key.step), choice, option))
+    return option if key is choice else key
 
 
 def get_item(x: Traced, key: Any) -> Any:

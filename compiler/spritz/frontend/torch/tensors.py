@@ -65,7 +65,11 @@ class Traced(torch.Tensor):
     @staticmethod
     def __new__(cls, store: Storage, window: View, dtype: np.dtype) -> Traced:
         room = ops.capacities(window.shape)
-        tensor = torch.Tensor._make_wrapper_subclass(cls, room, dtype=TORCH_DTYPES[dtype], device="cpu")
+        # With this policy C++ has to ask for the sizes, so that it cannot mistake a capacity for one.
+        policy = None if room == window.shape else "sizes"
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls, room, dtype=TORCH_DTYPES[dtype], device="cpu", dispatch_sizes_strides_policy=policy
+        )
         tensor.store, tensor.window, tensor.region = store, window, builder().region
         return tensor
 
@@ -73,7 +77,9 @@ class Traced(torch.Tensor):
         pass
 
     @classmethod
-    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+    def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if operator is torch.ops.aten.dim.default:
+            return args[0].dim()
         current()
         raise Refusal("a traced tensor was used outside the capture, such as in another thread")
 
@@ -147,6 +153,13 @@ class Traced(torch.Tensor):
     @property
     def shape(self) -> Any:  # type: ignore[override]
         return sizes(map(size_of, self.dims))
+
+    def dim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        return len(self.dims)
 
     def size(self, dim: Any = None) -> Any:
         return self.shape if dim is None else size_of(self.dims[dim])

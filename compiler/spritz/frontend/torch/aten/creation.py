@@ -20,7 +20,7 @@ from spritz.frontend.torch.aten.registry import (
 )
 from spritz.frontend.torch.runs import concatenate
 from spritz.frontend.torch.scalars import Scalar, dim_of, expr_of, known, number
-from spritz.frontend.torch.tracer import builder
+from spritz.frontend.torch.tracer import Refusal, builder
 from spritz.ir import FLOAT64, INT64
 from spritz.ir.value import is_float
 from spritz.ops import Tensor
@@ -160,6 +160,8 @@ _PADDING_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "ed
 def _pad(x: Tensor, pad: Sequence[Any], mode: str = "constant", value: Any = None) -> Tensor:
     pairs = [(expr_of(before), expr_of(after)) for before, after in zip(pad[::2], pad[1::2], strict=True)]
     widths = [(0, 0)] * (x.rank - len(pairs)) + pairs[::-1]  # type: ignore[operator]
+    if mode == "circular" and any(expr_of(width).bounds[0] < 0 for width in pad):
+        raise Refusal("circular padding that may be negative is not supported; slice the tensor first")
     fill = ir.cast(expr_of(0 if value is None else value), x.dtype)
     return ops.pad(x, widths, _PADDING_MODES[mode], fill)
 

@@ -157,6 +157,7 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @lowers("masked_scatter")
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x = ops.expand(x, ops.broadcast_shape(x.builder, x.shape, mask.shape))
     flags, pool = ops.cast(ops.reshape(ops.expand(mask, x.shape), [-1]), INT64), ops.reshape(source, [-1])
     ops.require(x.builder, ops.reduce("add", flags).at() <= ops.extent(pool.shape[0]), "the source is too short")
     turns = ops.cumulative("add", flags, 0, exclusive=True)

@@ -37,6 +37,12 @@ def _add_product(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: 
     return ops.cast(total, x.dtype)
 
 
+@lowers("bilinear", "contiguous")
+def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    total = ops.einsum("...i,oij,...j->...o", x, weight, y)
+    return total if bias is None else total + bias
+
+
 def _each(values: Any, rank: int) -> Sequence[int]:
     values = [values] if isinstance(values, int) else list(values)
     return values * rank if len(values) == 1 else values  # type: ignore[no-any-return]
@@ -149,7 +155,15 @@ def _average_bins(x: Tensor, axis: int, count: int) -> Tensor:
     return ops.compute(x.builder, ops.replaced(x.shape, axis, count), average)
 
 
+def _adaptive_max(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    lengths = [ops.static(dim, "the size of an adaptive max pool") for dim in x.shape[-len(sizes) :]]
+    if any(length % size for length, size in zip(lengths, sizes, strict=True)):
+        raise Refusal("adaptive max pooling is supported where the output's size divides the input's")
+    return _max_pool_with_indices(len(sizes), x, [length // size for length, size in zip(lengths, sizes, strict=True)])
+
+
 for _rank in (1, 2, 3):
+    lowers(f"adaptive_max_pool{_rank}d")(_adaptive_max)
     lowers(f"max_pool{_rank}d")(partial(_max_pool, _rank))
     lowers(f"max_pool{_rank}d_with_indices")(partial(_max_pool_with_indices, _rank))
     lowers(f"avg_pool{_rank}d")(partial(_average_pool, _rank))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from spritz import ir, ops
 from spritz.frontend.torch.aten.pointwise import power
-from spritz.frontend.torch.aten.registry import along_axis, as_tensor, chosen, floating, lowers, result_type
-from spritz.frontend.torch.scalars import dim_of, known
+from spritz.frontend.torch.aten.registry import LOWERINGS, along_axis, as_tensor, chosen, floating, lowers, result_type
+from spritz.frontend.torch.scalars import dim_of, expr_of, known
 from spritz.ir import BOOL, INT64
 from spritz.ir.value import is_float
-from spritz.ops import Tensor
+from spritz.ops import Tensor, formulas
 
 Dims = int | Sequence[int] | None
 
@@ -95,6 +95,16 @@ lowers("var")(_variance)
 lowers("std")(lambda x, *args, **kwargs: ops.cast(ops.apply("sqrt", _variance(ops.widen(x), *args, **kwargs)), x.dtype))
 
 
+def _with_mean(spread: str, x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    result = LOWERINGS[spread].function(x, *args, **kwargs)
+    dims = args[0] if args and type(args[0]) is not bool else None
+    return result, ops.reshape(_mean(x, dims), result.shape)
+
+
+lowers("var_mean")(partial(_with_mean, "var"))
+lowers("std_mean")(partial(_with_mean, "std"))
+
+
 @lowers("linalg_vector_norm norm")
 def norm(x: Tensor, order: Any = 2, dims: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     wanted, order = chosen(dtype, x.dtype), 2 if order is None else order
@@ -140,6 +150,47 @@ def _sort(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
 
 
 lowers("argsort", "unknown")(lambda *args, **kwargs: _sort(*args, **kwargs)[1])
+
+
+def _ranked(x: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor], ir.Expr]) -> tuple[Tensor, ...]:
+    vector = x if x.rank else ops.unsqueeze(x, 0)
+    found = [ops.pick(part, dim, rank(vector)) for part in ops.sort(vector, dim)]
+    return tuple(ops.unsqueeze(part, dim) if keepdim and x.rank else part for part in found)
+
+
+@lowers("kthvalue", "unknown", scalars=True)
+def _kth_value(x: Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    ops.require(x.builder, expr_of(k > 0), "k is out of range")
+    return _ranked(x, dim, keepdim, lambda vector: expr_of(k - 1))
+
+
+@lowers("median.default")
+def _median(x: Tensor) -> Tensor:
+    flat = ops.reshape(x, [-1])
+    ordered, count = ops.sort(flat, 0)[0], ops.extent(flat.shape[0])
+    ops.require(x.builder, count > 0, "median() of no elements")
+    has_nan = formulas.is_nan(ordered.read(count - 1))
+    return ops.scalar(x.builder, ordered.at(ir.select(has_nan, count - 1, (count - 1) // 2)))
+
+
+@along_axis
+def _running_extreme(x: Tensor, dim: int, *, combiner: str) -> tuple[Tensor, Tensor]:
+    values, axis = ops.cumulative(combiner, ops.cast(x, INT64) if x.dtype == BOOL else x, dim), x.axis(dim)
+
+    def if_best(*index: ir.Expr) -> ir.Expr:
+        value = x.read(*index)
+        return ir.select(value.eq(ir.cast(values.read(*index), value.dtype)) | formulas.is_nan(value), index[axis], 0)
+
+    return ops.cast(values, x.dtype), ops.cumulative("max", ops.compute(x.builder, x.shape, if_best), dim)
+
+
+lowers("cummax")(partial(_running_extreme, combiner="max"))
+lowers("cummin")(partial(_running_extreme, combiner="min"))
+
+
+@lowers("cdist", "contiguous")
+def _distances(x: Tensor, y: Tensor, order: float = 2, compute_mode: Any = None) -> Tensor:
+    return norm(ops.unsqueeze(x, -2) - ops.unsqueeze(y, -3), order, -1)
 
 
 @lowers("topk", "unknown", scalars=True)
