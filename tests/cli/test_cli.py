@@ -10,7 +10,7 @@ import pytest
 import spritz
 from spritz import ir, targets
 from spritz.cli import main
-from spritz.cli.compare import relative_error
+from spritz.closeness import relative_error
 
 MODEL = """<ir_version: 10, opset_import: ["" : 18]>
 g (float[batch,3] x, int64 steps) => (float[batch,3] y, float[?,batch,3] all) <int64 two = {2}> {

@@ -20,6 +20,7 @@ from spritz.files import replacing
 from spritz.ir import Graph, format_graph
 from spritz.limits import label
 from spritz.ports import Port
+from spritz.tune import choices
 
 _SHOWN = 8  # Elements of each output.
 
@@ -73,7 +74,7 @@ def inspect(options: argparse.Namespace) -> Report:
     if options.schedule or options.source or options.picture:
         graph, _ = subject.graph_and_inputs(subject.program(subject.settings))
         with progress("compiling"):
-            executable = targets.build(graph, subject.settings)
+            executable = choices.build(graph, subject.settings)
         if options.schedule:
             facts["schedule"] = executable.explain()
         if options.source:

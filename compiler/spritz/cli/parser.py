@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
-from spritz.cli import bench, commands, verify
+from spritz.cli import bench, commands, tune, verify
 from spritz.cli.report import Report
 from spritz.options import Level, Options
 from spritz.targets import TARGETS
@@ -20,6 +20,7 @@ _EXAMPLES = """examples:
   spritz run model.onnx --inputs in.npz --output out.npz
   spritz verify model.onnx --shape input=1x576 --shape state=2x1x128 --value sr=16000
   spritz bench model.onnx --inputs in.npz --against onnxruntime
+  spritz tune model.onnx --inputs in.npz --seconds 120
   spritz compile model.onnx --shape batch=4 --output model.spritz
 
 exit status: 0 success, 1 results differ, 2 any other failure"""
@@ -81,6 +82,9 @@ def _shared_arguments() -> argparse.ArgumentParser:
     build.add_argument("--level", choices=get_args(Level), default="auto", help="where control flow may run")
     switches = [field.name for field in dataclasses.fields(Options) if field.default is True]
     build.add_argument("--without", choices=switches, action="append", default=[], help="turn an optimisation off")
+    text = "run convolution, matmul and pooling on oneDNN (default: where tuning found it faster)"
+    build.add_argument("--onednn", action=argparse.BooleanOptionalAction, help=text)
+    build.add_argument("--untuned", action="store_true", help="do not use what tuning has found")
     return parser
 
 
@@ -119,4 +123,7 @@ def make_parser() -> argparse.ArgumentParser:
     timing.add_argument("--against", choices=["onnxruntime"], help="check against this peer, and time it too")
     timing.add_argument("--seconds", type=_positive(float), default=2.0, help="for each system (default: 2)")
     timing.add_argument("--no-check", action="store_true", help="do not compare with the interpreter first")
+
+    search = add("tune", tune.tune)
+    search.add_argument("--seconds", type=_positive(float), default=60.0, help="the time budget (default: 60)")
     return parser

@@ -31,8 +31,8 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 def settings_of(options: argparse.Namespace) -> Settings:
     off: dict[str, Any] = dict.fromkeys(options.without, False)
-    switches = Options(level=options.level, **off)
-    return Settings(options.target, options.threads, options.arch, options.emulate, switches)
+    switches = Options(level=options.level, onednn=options.onednn, **off)
+    return Settings(options.target, options.threads, options.arch, options.emulate, switches, not options.untuned)
 
 
 def open_subject(options: argparse.Namespace) -> Subject:

@@ -16,6 +16,8 @@ class Settings:
     arch: str | None = None
     emulate: bool = False
     options: Options = field(default_factory=Options)
+    tuned: bool = True
+    """Whether to look for what tuning has stored."""
     traces: Mapping[str, list[Sequence[Any]]] = field(default_factory=dict)
     """Tuned schedules, by `Workload.key`."""
     offloaded: frozenset[str] = frozenset()
