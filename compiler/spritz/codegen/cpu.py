@@ -15,10 +15,10 @@ from spritz.codegen.writer import Writer, header
 from spritz.hardware import Cpu
 from spritz.ir.algebra import TRUE, all_of, conjuncts
 from spritz.ir.expr import Expr
-from spritz.ir.index import integer, stays_false
+from spritz.ir.index import stays_false
 from spritz.kernels.access import Slot
 from spritz.kernels.lower import Kernel, LibraryKernel
-from spritz.kernels.statements import Prefetch, Range, Tasks, When, Writes, substitute_body, walk_body
+from spritz.kernels.statements import Prefetch, Range, Tasks, When, Writes, walk_body
 from spritz.schedule.binding import Binding, Weights
 from spritz.schedule.plan import Buffer, Invoke, Plan, Repeat, Task
 
@@ -95,8 +95,8 @@ class CpuKernel(KernelRenderer):
 
     def range(self, loop: Range) -> None:
         if loop.kind == "unrolled":
-            for position in range(loop.var.extent):
-                self.body(substitute_body(loop.body, {loop.var: integer(position)}))
+            self.out.line(f"#pragma GCC unroll {loop.var.extent}")
+            super().range(loop)
         elif transposed := transposed_sum(loop, self.tiles, self.lanes):
             lane, assign, first = transposed
             Vectors(self.out, lane, self.lanes, self.scalars, self.tiles).combine_each(assign, first)

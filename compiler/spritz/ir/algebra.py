@@ -67,7 +67,8 @@ def load(source: Value, index: Iterable[Operand] = ()) -> Expr:
 
 
 def in_range(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
-    return all_of((coordinate >= 0) & (coordinate < size) for coordinate, size in zip(index, shape, strict=True))
+    doubtful = ((c, size) for c, size in zip(index, shape, strict=True) if c.bounds[0] < 0 or c.bounds[1] >= size)
+    return all_of((coordinate >= 0) & (coordinate < size) for coordinate, size in doubtful)
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
@@ -233,7 +234,7 @@ def _bounds(operator: str, args: tuple[Expr, ...]) -> Bounds | None:
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
     """`node` on other operands, simplified again."""
-    if all(new is old for new, old in zip(args, node.args, strict=True)):
+    if args == node.args:
         return node
     match node:
         case Load():
@@ -254,10 +255,16 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
 def substitute(roots: Sequence[Expr], mapping: Mapping[_Node, Expr]) -> list[Expr]:
     """Replace the nodes that `mapping` names, all at once."""
     new: dict[Expr, Expr] = dict(mapping.items())
-    for node in walk(roots, lambda node: node not in new):
-        if node not in new:
-            new[node] = rebuild(node, tuple(new[arg] for arg in node.args))
-    return [new[root] for root in roots]
+    # Usually only variables are replaced, and then what has none of them need not be entered.
+    only = frozenset(new) if all(type(node) is Var for node in new) else None
+
+    def is_open(node: Expr) -> bool:
+        return node not in new and (only is None or node.reduces or not only.isdisjoint(node.vars))
+
+    for node in walk(roots, is_open):
+        if is_open(node):
+            new[node] = rebuild(node, tuple([new.get(arg, arg) for arg in node.args]))
+    return [new.get(root, root) for root in roots]
 
 
 def rewrite_loads(roots: Sequence[Expr], rule: Callable[[Value, tuple[Expr, ...]], Expr | None]) -> list[Expr]:

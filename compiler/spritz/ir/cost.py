@@ -35,7 +35,7 @@ def touched_bytes(access: Load, extents: Extents | None = None) -> int:
 
 def traffic(op: Compute, extents: Extents | None = None) -> int:
     """The bytes that `op` reads and writes, each counted once."""
-    written = sum(points(op.axes, extents) * store.value.dtype.itemsize for store in op.stores)
+    written = points(op.axes, extents) * sum(store.value.dtype.itemsize for store in op.stores)
     return written + sum(touched_bytes(access, extents) for access in op.loads())
 
 

@@ -19,6 +19,7 @@ from spritz.ir.value import INT64, Bounds, Value, dtype_bounds, is_float
 
 _interned: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 _serials = itertools.count()
+_NO_VARS: frozenset[Var] = frozenset()
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Expr | float], Expr]:
@@ -52,8 +53,11 @@ class Expr:
             if bounds is None or is_float(dtype) or bounds[0] < low or bounds[1] > high:
                 bounds = (low, high)
             node.args, node.dtype, node.bounds = args, dtype, bounds
-            node.vars = frozenset().union(*(arg.vars for arg in args))
-            node.reduces = any(arg.reduces for arg in args)
+            node.vars, node.reduces = _NO_VARS, False
+            for arg in args:
+                if not arg.vars <= node.vars:  # Sets are shared where they can be: they outweigh the nodes.
+                    node.vars = arg.vars if node.vars <= arg.vars else node.vars | arg.vars
+                node.reduces |= arg.reduces
             node.order = (hash((zlib.crc32(label.encode()), *(arg.order[0] for arg in args))), next(_serials))
             for name, field in fields.items():
                 setattr(node, name, field)
@@ -181,16 +185,22 @@ class Reduce(Expr):
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each distinct node once, operands first. The operands of a node that `enter` rejects are skipped."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
+    path: list[tuple[Expr, Iterator[Expr]]] = []
+    remaining = iter(roots)
+    while True:
+        for node in remaining:
+            if node not in seen:
+                seen.add(node)
+                if node.args and (enter is None or enter(node)):
+                    path.append((node, remaining))
+                    remaining = iter(node.args)
+                    break
+                yield node
+        else:
+            if not path:
+                return
+            node, remaining = path.pop()
             yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if enter is None or enter(node):
-                stack.extend((arg, False) for arg in reversed(node.args))
 
 
 def loads(roots: Iterable[Expr], outside_reductions: bool = False) -> list[Load]:

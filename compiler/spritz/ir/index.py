@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from spritz.ir.expr import Apply, Const, Expr, Linear, Var, is_apply
 from spritz.ir.value import INT64, dtype_bounds
@@ -11,6 +12,7 @@ from spritz.ir.value import INT64, dtype_bounds
 Terms = dict[Expr, int]
 
 
+@lru_cache(maxsize=4096)
 def integer(value: int) -> Const:
     return Const(int(value), INT64)
 
@@ -32,7 +34,7 @@ def linear(scaled: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         offset += constant * scale
         for term, coefficient in inner.items():
             terms[term] = terms.get(term, 0) + coefficient * scale
-    terms = {term: _wrap(c) for term, c in terms.items() if _wrap(c)}
+    terms = {term: wrapped for term, c in terms.items() if (wrapped := _wrap(c))}
     for term, coefficient in terms.items():
         # Flattening an index that a reshape took apart: (x // n) * n + x % n is x.
         if is_apply(term, "mod") and isinstance(term.args[1], Const) and term.args[1].value > 0:

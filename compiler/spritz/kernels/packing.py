@@ -15,7 +15,9 @@ from spritz.ir.expr import Expr, Var
 from spritz.ir.index import flatten, integer, row_major_strides, terms_of
 from spritz.ir.value import Type, Value
 from spritz.kernels.access import Read, Slot, read, reads
+from spritz.paging import release
 
+_PIECE = 1 << 18
 _SLACK = 4096  # Elements by which a packed constant may exceed twice its original, for small ragged ones.
 
 
@@ -37,9 +39,17 @@ class Packing:
         flat = {slot: contents[slot].reshape(-1) for slot in set(self.sources)}
         values = {slot: Value(Type(slot.dtype, array.shape)) for slot, array in flat.items()}
         arrays = {values[slot]: array for slot, array in flat.items()}
-        grid = Grid({axis: range(axis.extent) for axis in self.axes}, arrays.__getitem__)
-        for number, (source, offset) in enumerate(zip(self.sources, self.offsets, strict=True)):
-            packed[..., number, :] = grid(load(values[source], [offset]))
+        # Piece by piece, since a ragged edge takes an array of indices, twice as large as the weights.
+        first, *others = self.axes
+        step = max(_PIECE * first.extent // packed.size, 1) if others else first.extent
+        for start in range(0, first.extent, step):
+            piece = Var("piece", min(step, first.extent - start))
+            grid = Grid({axis: range(axis.extent) for axis in (piece, *others)}, arrays.__getitem__)
+            part = packed[start : start + step] if others else packed
+            for number, offset in enumerate(substitute(self.offsets, {first: piece + start})):
+                part[..., number, :] = grid(load(values[self.sources[number]], [offset]))
+            for array in contents.values():
+                release(array)
 
 
 def _selectors(access: Read) -> list[Expr]:

@@ -19,6 +19,7 @@ from spritz.ir.expr import Expr, Load, Reduce, Var, loads, reductions
 from spritz.ir.graph import Compute, Graph, Op, Store
 from spritz.ir.index import is_whole, stride_along
 from spritz.ir.value import FLOAT32, Type, Value, constant
+from spritz.paging import release, spill
 from spritz.passes.rewriting import rewrite_ops
 
 Line = Callable[..., Sequence[Expr]]
@@ -164,7 +165,8 @@ def _emit(builder: Builder, op: Compute, conv: _Convolution, algorithm: _Algorit
     order = [conv.weight.args.index(axis) for axis in (*conv.taps, conv.channels, conv.outputs)]
     kernel = np.asarray(conv.weight.source.data).transpose(order)
     transformed = np.kron(algorithm.weights, algorithm.weights).astype(np.float32) @ kernel.reshape(9, -1)
-    weights = constant(transformed.reshape(span * span, *kernel.shape[2:]))
+    weights = constant(spill(transformed.reshape(span * span, *kernel.shape[2:])))
+    release(kernel)
 
     def product(*index: Expr) -> Expr:
         *tile, point, output = index

@@ -13,6 +13,7 @@ from spritz.kernels.access import Slot
 from spritz.kernels.lower import Kernel
 from spritz.kernels.packing import Packing
 from spritz.kernels.workload import Workload, workload_of
+from spritz.paging import release
 from spritz.schedule.plan import Buffer, Invoke, Plan, Task
 
 
@@ -26,7 +27,9 @@ class Weights:
 
     def fill(self, array: np.ndarray) -> None:
         if self.packing is None:
-            (array[...],) = self.contents.values()
+            (source,) = self.contents.values()
+            array[...] = source
+            release(source)
         else:
             self.packing.fill(array, self.contents)
 
@@ -96,4 +99,5 @@ class Binding:
             return False
         if id(buffer.data) not in self._finite:
             self._finite[id(buffer.data)] = not is_float(buffer.type.dtype) or bool(np.isfinite(buffer.data).all())
+            release(buffer.data)
         return self._finite[id(buffer.data)]
