@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache, partial
-from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from spritz.ir.value import BFLOAT16, DTYPES, Type
+from spritz.ir.value import DTYPES, Type
 from spritz.runtime.executable import Executable
 
 
@@ -55,8 +55,17 @@ class Arrays(ABC):
         return bool(np.shares_memory(self.to_numpy(left), self.to_numpy(right)))
 
 
+def _data_pointer(array: np.ndarray, read: Any = ctypes.c_size_t.from_address) -> int:
+    """``array.ctypes.data`` in a tenth of the time. In NumPy's ABI it is an array's first field."""
+    return read(id(array) + _OBJECT_HEADER).value  # type: ignore[no-any-return]
+
+
+_OBJECT_HEADER = object.__basicsize__
+_NUMPY_TYPES = (np.ndarray, np.generic)
+
+
 class NumPyArrays(Arrays):
-    address = attrgetter("ctypes.data")
+    address = staticmethod(_data_pointer)
 
     def dtype_name(self, array: Any) -> str:
         return str(array.dtype.name)
@@ -65,7 +74,7 @@ class NumPyArrays(Arrays):
         wanted = DTYPES[dtype]
 
         def read(array: Any) -> Any:
-            if not isinstance(array, np.ndarray | np.generic):
+            if not isinstance(array, _NUMPY_TYPES):
                 return None
             if array.dtype != wanted and array.dtype.name != dtype:
                 return None
@@ -128,11 +137,11 @@ class TorchTensors(Arrays):
 
     def to_numpy(self, array: Any) -> np.ndarray:
         if array.dtype is self.torch.bfloat16:
-            return self.to_numpy(array.detach().view(self.torch.int16)).view(BFLOAT16)
+            return self.to_numpy(array.detach().view(self.torch.int16)).view(DTYPES["bfloat16"])
         return np.asarray(array.numpy(force=True))
 
     def from_numpy(self, array: np.ndarray) -> Any:
-        if array.dtype == BFLOAT16:
+        if array.dtype.name == "bfloat16":
             return self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16)
         return self.torch.from_numpy(array)
 
@@ -180,7 +189,7 @@ device_tensors = cache(DeviceTensors)
 
 def arrays_of(value: Any) -> Arrays | None:
     """The kind of `value`, or None if it is no array."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, _NUMPY_TYPES):
         return NUMPY
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from spritz.ir.value import HALVES, is_float
+from spritz.ir.value import is_float, is_half
 
 
 def relative_error(got: np.ndarray, want: np.ndarray) -> float:
@@ -28,4 +28,4 @@ def relative_error(got: np.ndarray, want: np.ndarray) -> float:
 
 
 def is_close(got: np.ndarray, want: np.ndarray, tolerance: float | None) -> bool:
-    return relative_error(got, want) <= (tolerance or (1e-2 if want.dtype in HALVES else 1e-4))
+    return relative_error(got, want) <= (tolerance or (1e-2 if is_half(want.dtype) else 1e-4))

@@ -14,7 +14,7 @@ import safetensors.numpy
 from spritz import ir, ops, saved
 from spritz.errors import CapacityError
 from spritz.ir.expr import loads
-from spritz.ir.value import BFLOAT16
+from spritz.ir.value import DTYPES
 
 INPUTS = [np.arange(12, dtype=np.float32).reshape(3, 4) / 7 - 1, np.asarray(3)]
 
@@ -23,7 +23,7 @@ def sample_graph():
     """Every kind of operation and expression, and a size that depends on data."""
     b = ir.Builder()
     x, n = (ops.wrap(b, b.input(ir.Type(array.dtype, array.shape))) for array in INPUTS)
-    weight = ops.constant(b, np.linspace(-1, 1, 16).reshape(4, 4).T, BFLOAT16)
+    weight = ops.constant(b, np.linspace(-1, 1, 16).reshape(4, 4).T, DTYPES["bfloat16"])
     countdown = ir.Function("countdown")
 
     def recurse(k):
@@ -73,7 +73,7 @@ def test_a_loaded_graph_computes_the_same(path):
 
 def test_weights_are_mapped_and_survive_saving_over_their_file(path):
     graph, _ = saved.read(path)
-    (weight,) = (value for value in graph.main.captures() if value.dtype == BFLOAT16)
+    (weight,) = (value for value in graph.main.captures() if value.dtype == DTYPES["bfloat16"])
     assert not weight.data.flags.owndata and not weight.data.flags.writeable
     before = weight.data.copy()
     saved.write(path, ir.Builder().finish([]), {})

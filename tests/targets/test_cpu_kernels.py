@@ -6,7 +6,7 @@ import pytest
 from spritz import ir, ops, targets
 from spritz.hardware import runnable_cpus
 from spritz.ir.scalar import OPERATORS
-from spritz.ir.value import DTYPES, HALVES, is_float
+from spritz.ir.value import DTYPES, is_float
 from tests.graphs import check_native, graph_of, normal, settings_for, weights
 
 pytestmark = pytest.mark.parametrize("arch", runnable_cpus())
@@ -96,7 +96,7 @@ def test_every_operator_on_awkward_values(arch, name):
             np.testing.assert_array_equal(ours, theirs, err_msg=key)
 
 
-@pytest.mark.parametrize("half", HALVES, ids=str)
+@pytest.mark.parametrize("half", [DTYPES["float16"], DTYPES["bfloat16"]], ids=str)
 def test_half_precision_converts_exactly(arch, half):
     patterns = np.arange(2**16, dtype=np.uint16).view(half)
     with np.errstate(all="ignore"):
@@ -109,7 +109,9 @@ def test_half_precision_converts_exactly(arch, half):
 
 
 def test_vector_maths_is_within_a_few_units_of_the_last_place(arch):
-    x = np.concatenate([np.linspace(-12, 12, 20001), np.geomspace(1e-30, 80, 5000), np.pi * np.arange(25)]).astype(np.float32)
+    x = np.concatenate([np.linspace(-12, 12, 20001), np.geomspace(1e-30, 80, 5000), np.pi * np.arange(25)]).astype(
+        np.float32
+    )
     names = ["exp", "tanh", "sigmoid", "erf", "log", "log1p", "expm1", "sin", "cos"]
     graph = graph_of(lambda b, x: [ops.apply(name, x) for name in names], x)
     for name, ours in zip(names, targets.build(graph, settings_for(arch=arch)).run([x]), strict=True):

@@ -6,7 +6,7 @@ import pytest
 
 from spritz import ops, targets
 from spritz.hardware import GPUS
-from spritz.ir.value import HALVES
+from spritz.ir.value import DTYPES
 from spritz.kernels.gpu import tiling
 from tests import graphs
 from tests.gpus import ARCHS, DEVICE, build_for_gpu, check_on_gpu, keywords_for
@@ -39,7 +39,7 @@ def test_every_operator_on_awkward_values(on_gpu, dtype):
     cases.test_every_operator_on_awkward_values("sm_90", dtype)
 
 
-@pytest.mark.parametrize("half", HALVES, ids=str)
+@pytest.mark.parametrize("half", [DTYPES["float16"], DTYPES["bfloat16"]], ids=str)
 def test_half_precision_converts_exactly(on_gpu, half):
     cases.test_half_precision_converts_exactly("sm_90", half)
 

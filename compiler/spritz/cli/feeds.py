@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from spritz.files import replacing
-from spritz.ir.value import BFLOAT16, is_float
+from spritz.ir.value import DTYPES, is_float
 from spritz.limits import label
 from spritz.ports import Port
 
@@ -29,7 +29,7 @@ def read_arrays(path: Path) -> Arrays:
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise ValueError(f"{path} is not a file of numeric arrays as numpy.savez writes them, or is damaged")
     # NumPy stores bfloat16 as two bytes of no type.
-    return {name: array.view(BFLOAT16) if array.dtype == "V2" else array for name, array in arrays.items()}
+    return {name: array.view(DTYPES["bfloat16"]) if array.dtype == "V2" else array for name, array in arrays.items()}
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

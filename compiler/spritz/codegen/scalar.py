@@ -10,7 +10,7 @@ import numpy as np
 from spritz.codegen.writer import Writer
 from spritz.ir.algebra import TRUE
 from spritz.ir.expr import Apply, Const, Expr, Linear, Var, walk
-from spritz.ir.value import BOOL, FLOAT32, FLOAT64, HALVES, is_float
+from spritz.ir.value import BOOL, FLOAT32, FLOAT64, is_float, is_half
 from spritz.kernels.access import Read, Slot
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "lt": "<", "le": "<="}
@@ -20,13 +20,13 @@ _LIBRARY_NAMES = {"abs": "fabs", "round": "rint"}
 
 
 def c_type(dtype: np.dtype) -> str:
-    if dtype in HALVES:
+    if is_half(dtype):
         return "uint16_t"
     return {BOOL: "uint8_t", FLOAT32: "float", FLOAT64: "double"}.get(dtype) or f"{dtype.name}_t"
 
 
 def literal(value: float, dtype: np.dtype) -> str:
-    if dtype in HALVES:
+    if is_half(dtype):
         return hex(np.asarray(value, dtype).view(np.uint16).item())
     if not is_float(dtype):
         if abs(value) < 2**31:
@@ -77,9 +77,9 @@ def operator_text(operator: str, dtype: np.dtype, args: Sequence[str]) -> str:
 
 
 def cast_text(arg: str, source: np.dtype, target: np.dtype) -> str:
-    if source in HALVES:
+    if is_half(source):
         return f"from_{source.name}({arg})"
-    if target in HALVES:
+    if is_half(target):
         return f"to_{target.name}({arg})"
     # Through int64, a negative or large float wraps into a narrow type, as it does in PyTorch and NumPy.
     detour = "(int64_t)" if is_float(source) and not is_float(target) and target.itemsize < 4 else ""

@@ -16,7 +16,7 @@ from spritz.errors import VerificationError
 from spritz.ir import index as indices
 from spritz.ir.expr import Apply, Const, Expr, Linear, Load, Reduce, Var, is_apply, walk
 from spritz.ir.scalar import COMBINERS, OPERATORS, identity
-from spritz.ir.value import BOOL, FLOAT32, FLOAT64, HALVES, INT64, Bounds, Value, dtype_bounds, is_float
+from spritz.ir.value import BOOL, FLOAT32, FLOAT64, INT64, Bounds, Value, dtype_bounds, is_float, is_half
 
 Operand = Expr | float
 """Python numbers take the dtype of the expression beside them."""
@@ -85,7 +85,7 @@ def reduce(combiner: str, extents: Sequence[int], element: Callable[..., Expr]) 
     """``combiner(element(r0, r1, ...) for r0 in range(extents[0]) for r1 in ...)``."""
     axes, index = axes_for((max(extent, 1) for extent in extents), "r")
     body = element(*index)
-    if combiner not in COMBINERS or body.dtype.kind not in OPERATORS[combiner].kinds or body.dtype in HALVES:
+    if combiner not in COMBINERS or body.dtype.kind not in OPERATORS[combiner].kinds or is_half(body.dtype):
         raise VerificationError(f"cannot reduce {body.dtype} with {combiner}")
     if body.reduces:
         raise VerificationError("reductions do not nest; compute the inner one as a tensor")
@@ -102,9 +102,9 @@ def cast(expr: Expr, dtype: np.dtype) -> Expr:
         return Const(np.asarray(expr.value, expr.dtype), dtype)
     if is_apply(expr, "cast") and expr.args[0].dtype == dtype and _holds(expr.dtype, expr.args[0]):
         return expr.args[0]
-    if (expr.dtype in HALVES) != (dtype in HALVES) and FLOAT32 in (expr.dtype, dtype):
+    if (is_half(expr.dtype)) != (is_half(dtype)) and FLOAT32 in (expr.dtype, dtype):
         return Apply("cast", (expr,), dtype, None)
-    if expr.dtype in HALVES or dtype in HALVES:
+    if is_half(expr.dtype) or is_half(dtype):
         return cast(cast(expr, FLOAT32), dtype)
     if dtype == BOOL:
         return expr.ne(0)
@@ -144,7 +144,7 @@ def apply(operator: str, *operands: Operand) -> Expr:
     """One of `scalar.OPERATORS` on operands of one dtype."""
     definition, args = OPERATORS[operator], _unify(operands)
     dtype = args[0].dtype
-    if len(args) != definition.arity or dtype.kind not in definition.kinds or dtype in HALVES:
+    if len(args) != definition.arity or dtype.kind not in definition.kinds or is_half(dtype):
         raise VerificationError(f"{operator} does not take {len(args)} operands of {dtype}")
     result = BOOL if definition.compares else dtype
     if dtype == INT64 and (simpler := _index_rule(operator, *args)) is not None:

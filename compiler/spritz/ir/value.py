@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -14,15 +15,30 @@ BOOL = np.dtype(np.bool_)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 FLOAT16 = np.dtype(np.float16)
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
-HALVES = (FLOAT16, BFLOAT16)
-"""Storage types: they are loaded, selected, cast and stored, and arithmetic on them happens in float32."""
 
-INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
-DTYPES = {dtype.name: dtype for dtype in (BOOL, *INTEGERS, *HALVES, FLOAT32, FLOAT64)}
+class _Dtypes(Mapping[str, np.dtype]):
+    """bfloat16 comes from a package that takes longer to import than a model to compile, so only on demand."""
+
+    _NAMES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+    _FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+    def __getitem__(self, name: str) -> np.dtype:
+        if name not in self._NAMES + self._FLOATS:
+            raise KeyError(name)
+        return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._NAMES + self._FLOATS)
+
+    def __len__(self) -> int:
+        return len(self._NAMES + self._FLOATS)
+
+
+DTYPES: Mapping[str, np.dtype] = _Dtypes()
+"""The element types, by name."""
 
 Bounds = tuple[int, int]
 """The least and the greatest value that an integer can take."""
@@ -30,6 +46,11 @@ Bounds = tuple[int, int]
 
 def is_float(dtype: np.dtype) -> bool:
     return dtype.kind not in "biu"
+
+
+def is_half(dtype: np.dtype) -> bool:
+    """float16 and bfloat16 are only loaded, selected, cast and stored. Arithmetic on them is in float32."""
+    return dtype.itemsize == 2 and is_float(dtype)
 
 
 @cache

@@ -9,7 +9,7 @@ from spritz.ir.algebra import axes_for
 from spritz.ir.expr import reductions
 from spritz.ir.graph import Call, Check, Compute, Graph, If, Loop, Op, Region
 from spritz.ir.scalar import COMBINERS, OPERATORS
-from spritz.ir.value import BOOL, DTYPES, HALVES, INT64, Type, Value
+from spritz.ir.value import BOOL, DTYPES, INT64, Type, Value, is_half
 
 
 def verify(graph: Graph) -> None:
@@ -100,5 +100,5 @@ def _verify_compute(op: Compute) -> None:
         _require([c.dtype for c in store.index] == [INT64] * len(target.shape), f"{target} is indexed wrongly")
         if store.combiner is not None:
             combines = store.combiner in COMBINERS and target.dtype.kind in OPERATORS[store.combiner].kinds
-            _require(combines and target.dtype not in HALVES, f"{store.combiner} cannot accumulate in {target}")
+            _require(combines and not is_half(target.dtype), f"{store.combiner} cannot accumulate in {target}")
             _require(op.bases[store.target] is not None, "an accumulating store has no base")

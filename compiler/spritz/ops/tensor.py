@@ -14,7 +14,7 @@ from spritz import ir
 from spritz.ir import BOOL, FLOAT32, Builder, Const, Expr, Value
 from spritz.ir.algebra import Operand
 from spritz.ir.scalar import identity
-from spritz.ir.value import HALVES
+from spritz.ir.value import is_half
 from spritz.ops.size import Dim, Shape, ShapeError, Size, capacities, capacity, dimension, extent, require
 
 _Item = TypeVar("_Item")
@@ -89,7 +89,7 @@ class Tensor:
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
-    return FLOAT32 if dtype in HALVES else dtype
+    return FLOAT32 if is_half(dtype) else dtype
 
 
 def normal_axis(axis: int, rank: int) -> int:
