@@ -116,10 +116,8 @@ class _Kernel:
         self.is_searched = False
         self.count = 0
 
-    def best(self) -> tuple[str, float]:
-        return max(
-            ((trace, speedup or 0) for trace, speedup in self.trials.items()), key=lambda pair: pair[1], default=("", 0)
-        )
+    def best(self) -> tuple[float, str]:
+        return max(((speedup or 0, trace) for trace, speedup in self.trials.items()), default=(0, ""))
 
 
 class _Search:
@@ -285,7 +283,7 @@ class _Search:
         """Try the winning traces in the whole program: all at once, or else one by one, the most promising first."""
         savings = {}
         for kernel in self.current_kernels():
-            trace, speedup = kernel.best()
+            speedup, trace = kernel.best()
             if speedup >= MIN_GAIN and json.loads(trace) != self.best.choices.traces.get(kernel.bench.key):
                 savings[kernel.bench.key, trace] = kernel.bench.share * (1 - 1 / speedup)
         groups = [list(savings), *([entry] for entry in sorted(savings, key=savings.__getitem__, reverse=True))]
