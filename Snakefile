@@ -10,3 +10,10 @@ include: "workflow/rules/measure.smk"
 include: "workflow/rules/present.smk"
 include: "workflow/rules/targets.smk"
 include: "workflow/rules/gpu.smk"
+
+
+rule headline:
+    """What runs when no target is named."""
+    default_target: True
+    input:
+        rules.figure11.input,

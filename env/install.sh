@@ -48,7 +48,7 @@ if [[ $device == rocm ]]; then
     TORCH_INDEX_URL=${TORCH_INDEX_URL:-https://download.pytorch.org/whl/rocm7.2}
 fi
 
-# common.txt is complete, and without dependencies OpenVINO comes without its telemetry package.
+# common.txt lists the dependencies that are wanted. OpenVINO's telemetry package is not among them.
 install --no-deps --requirement env/common.txt
 if [[ -n ${TORCH_INDEX_URL:-} ]]; then
     install --constraint env/common.txt --index-url "$TORCH_INDEX_URL" "$(grep '^torch==' "env/$device.txt")"

@@ -13,7 +13,8 @@ FIXED_THREADS = True
 
 
 def prepare(job: Job) -> Iterator[Runner]:
-    program = spritz.load(job.exported, target=job.device, threads=job.threads, options=_options(job.options))
+    options = _options(job.options)
+    program = spritz.load(job.exported, target=job.device, threads=job.threads, options=options, tune=False)
     setup = ", ".join(f"{name}={value}" for name, value in job.options.items()) or "default options"
     if job.device == "cpu":
         yield Runner(setup, program, kernel_share=partial(_native_share, program))

@@ -144,3 +144,7 @@ def test_a_bad_config_names_the_key(checkout):
 
 def test_figure20_says_what_it_needs(checkout):
     assert "--config device=rocm" in snakemake(checkout, "figure20")
+
+
+def test_the_default_target_is_figure11(checkout):
+    assert "cpu/figure11.png" in snakemake(checkout, "--dry-run", "--forceall")

@@ -13,8 +13,10 @@ from harness import HarnessError, runner
 from harness.files import write_text
 from harness.plan import TABLE_FORMATS, TABLES, Plan
 
+# Snakemake reads `--config tiny=True` as a boolean, but `tiny=true` as text.
+booleans = {key: value == "true" for key, value in config.items() if value in ("true", "false")}
 try:
-    plan = Plan(harness.config.load(config))
+    plan = Plan(harness.config.load(config, booleans))
 except HarnessError as error:
     raise WorkflowError(str(error)) from None
 

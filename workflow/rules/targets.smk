@@ -6,7 +6,6 @@ for target, steps in plan.targets.items():
         rule:
             name:
                 target
-            default_target: target == "figure11"
             input:
                 [str(final.output) for final in steps],
 

@@ -70,7 +70,7 @@ properties:
     $ref: "#/$defs/table"
     propertyNames:
       description: An experiment is a target, so it cannot have the name of a rule.
-      not: {enum: [all, tables, report, reference, export, compile, measure, collect, plot, tabulate, write_report]}
+      not: {enum: [all, headline, tables, report, reference, export, compile, measure, collect, plot, tabulate, write_report]}
     additionalProperties:
       type: object
       additionalProperties: false
