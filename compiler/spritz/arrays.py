@@ -7,6 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache, partial
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
