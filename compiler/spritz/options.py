@@ -39,6 +39,8 @@ class Options:
     """Run convolution, matmul and pooling on the CPU with oneDNN: always, never, or where tuning found it faster."""
     resident: bool = True
     """On a GPU, keep the weights of loops and recursions in shared memory, as far as they fit."""
+    wavefront: bool = True
+    """On a GPU, run stacked recurrences side by side, each a trip behind the one that feeds it."""
     speculate: bool = True
     """On a GPU, run small operators ahead of their branch where that saves a barrier."""
     blocks: int | None = None

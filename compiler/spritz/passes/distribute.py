@@ -12,7 +12,7 @@ only its own weights, trip after trip. Long loops go chunk by chunk, so memory d
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from spritz.ir.algebra import apply, load
 from spritz.ir.builder import UNBOUNDED, Builder
@@ -21,15 +21,13 @@ from spritz.ir.expr import Const, Expr
 from spritz.ir.graph import Call, Check, Graph, Loop, Op, Region
 from spritz.ir.value import Type, Value
 from spritz.passes.batching import Batch, can_batch, load_row, store_row, streamed_bytes
+from spritz.passes.dependences import Dependences, Node
 from spritz.passes.rewriting import rewrite_ops
 
 _MIN_STREAMED_BYTES = 2048
 _MIN_CHUNK, _MAX_CHUNK = 4, 128
 _UNKNOWN_CHUNK = 16  # When the trips are not known, a short run must not waste much.
 _STACK_BYTES = 512 << 10  # Of the largest tensor that passes from stage to stage.
-
-Node = Op | Value
-"""An operation of the body, or a carried value."""
 
 
 def distribute_loops(graph: Graph) -> None:
@@ -46,46 +44,27 @@ def _may_fault(op: Op) -> bool:
     return any(isinstance(inner, Check | Call) for inner in Region(ops=[op]).walk())
 
 
-def _reachable(starts: Sequence[Node], edges: dict[Node, list[Node]]) -> set[Node]:
-    found, pending = set(), [after for start in starts for after in edges[start]]
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += edges[node]
-    return found
-
-
-class _Stages:
+class _Stages(Dependences):
     def __init__(self, loop: Loop) -> None:
-        self.loop, ops = loop, loop.body.ops
-        self.makers: dict[Value, Node] = {result: op for op in ops for result in op.results}
-        self.makers |= {param: param for param in loop.carried}
-        self.reads: dict[Node, list[Value]] = {op: op.operands() for op in ops}
-        self.reads |= {param: [value] for param, value in zip(loop.carried, loop.yields, strict=True)}
-        self.before: dict[Node, list[Node]] = {
-            node: [self.makers[value] for value in values if value in self.makers]
-            for node, values in self.reads.items()
-        }
+        super().__init__(loop)
+        ops = loop.body.ops
         # Faults keep their order when all that can raise one forms a ring, and so shares a stage.
         faulting = [op for op in ops if _may_fault(op)]
         for earlier, later in zip(faulting, faulting[1:] + faulting[:1], strict=True):
             self.before[later].append(earlier)
 
         streamed = {op: streamed_bytes(op, self._is_invariant) for op in ops if can_batch(op)}
-        heavy = [op for op in streamed if streamed[op] >= _MIN_STREAMED_BYTES and not self._recurs(op)]
+        heavy = [op for op in streamed if streamed[op] >= _MIN_STREAMED_BYTES and not self.recurs(op)]
         self.streamed = sum(streamed[op] for op in heavy)
         self.stage: dict[Node, int] = self._assign(heavy) if heavy else {}
 
     def _is_invariant(self, value: Value) -> bool:
         return value not in self.makers and value is not self.loop.index
 
-    def _recurs(self, op: Op) -> bool:
-        return op in _reachable([op], self.before)
-
     def _assign(self, heavy: list[Op]) -> dict[Node, int]:
         """Each node goes as early as it can. Light work joins a batch only to feed it or to finish its result."""
-        feeding = {*heavy, *_reachable(heavy, self.before)}
-        free = {op for op in self.loop.body.ops if can_batch(op) and not self._recurs(op)}
+        feeding = {*heavy, *self.upstream(heavy)}
+        free = {op for op in self.loop.body.ops if can_batch(op) and not self.recurs(op)}
         stage = dict.fromkeys(self.before, 0)
         changed = True
         while changed:

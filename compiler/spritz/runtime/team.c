@@ -6,7 +6,7 @@
 #include <ucontext.h>
 
 enum { MAX_WORKERS = 1024 };
-enum { SPINS = 256 };                 /* A few microseconds, after which a waiter yields its core. */
+enum { SPINS = 32, SPIN_NANOSECONDS = 300000, NAP_NANOSECONDS = 20000 };
 enum { AWAKE_NANOSECONDS = 1000000 }; /* A helper that has had no work for this long sleeps. */
 
 typedef struct {
@@ -20,21 +20,48 @@ typedef struct {
 } Mailbox;
 
 static pthread_mutex_t team_lock = PTHREAD_MUTEX_INITIALIZER;
-static int team_size = 1;
+static volatile int team_size = 1;
 static Mailbox mailboxes[MAX_WORKERS];
 static Arrival arrivals[MAX_WORKERS];
+static _Alignas(CACHE_LINE) volatile int cores[MAX_WORKERS];
 static struct { _Alignas(CACHE_LINE) int value; } team_status;
 
-static void relax(unsigned spins) {
-  if (spins >= SPINS) {
-    sched_yield();
-    return;
-  }
+static int64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+/* Notes where a worker runs, and tells whether another of the first `workers` was last seen there too. */
+static int shares_core(int id, int workers) {
+#if defined __linux__
+  int core = sched_getcpu();
+  if (cores[id] != core) cores[id] = core;
+  for (int other = 0; other < workers; other++)
+    if (other != id && cores[other] == core) return 1;
+#endif
+  return 0;
+}
+
+typedef struct { unsigned spins; int64_t since; } Wait;
+
+/* One more moment of waiting. Returns how many nanoseconds it has lasted, or zero while that is very few.
+   Yielding to a stranger would cost a whole time slice for each barrier, so only a teammate is yielded to. */
+static int64_t relax(Wait* wait, int id, int workers) {
 #if defined __x86_64__
   __builtin_ia32_pause();
 #elif defined __aarch64__
   __asm__ volatile("isb");
 #endif
+  if (++wait->spins < SPINS) return 0;
+  if (wait->spins == SPINS) wait->since = nanoseconds();
+  if (shares_core(id, workers)) sched_yield();
+  return nanoseconds() - wait->since + 1;
+}
+
+/* A nap is shorter than the spinning before it, so two workers that wait for each other fall back into step. */
+static void nap_after(int64_t waited) {
+  if (waited > SPIN_NANOSECONDS) nanosleep(&(struct timespec){0, NAP_NANOSECONDS}, 0);
 }
 
 static void report(int* status, int value) {
@@ -48,9 +75,9 @@ __attribute__((noreturn)) static void stop(Worker* w, int status) {
 }
 
 static void wait_for(Worker* w, const Arrival* other) {
-  for (unsigned spins = 0; __atomic_load_n(&other->rounds, __ATOMIC_ACQUIRE) < w->rounds; spins++) {
-    if (spins >= SPINS) poll_status(w);
-    relax(spins);
+  for (Wait wait = {0}; __atomic_load_n(&other->rounds, __ATOMIC_ACQUIRE) < w->rounds;) {
+    poll_status(w);
+    nap_after(relax(&wait, w->id, w->job->workers));
   }
 }
 
@@ -63,6 +90,7 @@ static void enter(void) { run_guarded(entering); }
 
 static void work(const Job* job, void* const* args, int id, int* status) {
   Worker w;
+  if (job->workers > 1) shares_core(id, 0);
   w.id = id, w.job = job, w.args = args, w.own = job->own + id * job->own_bytes;
   w.arrivals = arrivals, w.rounds = 0, w.status = status, w.wait = wait_for, w.stop = stop;
   if (!job->stack_bytes) return run_guarded(&w);
@@ -78,17 +106,9 @@ static void work(const Job* job, void* const* args, int id, int* status) {
   swapcontext(&outside, &inside);
 }
 
-static int64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
 static void await_job(Mailbox* box) {
-  int64_t bedtime = nanoseconds() + AWAKE_NANOSECONDS;
-  for (unsigned spins = 0; __atomic_load_n(&box->posted, __ATOMIC_ACQUIRE) == box->done; spins++) {
-    relax(spins);
-    if (spins < SPINS || nanoseconds() < bedtime) continue;
+  for (Wait wait = {0}; __atomic_load_n(&box->posted, __ATOMIC_ACQUIRE) == box->done;) {
+    if (relax(&wait, box - mailboxes, team_size) < AWAKE_NANOSECONDS) continue;
     pthread_mutex_lock(&box->lock);
     __atomic_store_n(&box->asleep, 1, __ATOMIC_SEQ_CST);
     while (__atomic_load_n(&box->posted, __ATOMIC_SEQ_CST) == box->done) pthread_cond_wait(&box->wake, &box->lock);
@@ -157,7 +177,8 @@ static int run(const Job* job, void* const* args, int* status) {
   work(job, args, 0, status);
   for (int id = 1; id < job->workers; id++) {
     Mailbox* box = &mailboxes[id];
-    for (unsigned spins = 0; __atomic_load_n(&box->done, __ATOMIC_ACQUIRE) != box->posted; spins++) relax(spins);
+    for (Wait wait = {0}; __atomic_load_n(&box->done, __ATOMIC_ACQUIRE) != box->posted;)
+      nap_after(relax(&wait, 0, job->workers));
   }
   if (listening) sigaction(SIGINT, &python_action, 0), listener = 0;
   return *status;

@@ -109,6 +109,9 @@ class _Analysis:
             case Branch():
                 then, after_then = self.sequence(step.then, pending)
                 otherwise, after_otherwise = self.sequence(step.otherwise, pending)
+                both_wait = all(arm and isinstance(arm[0], Barrier) for arm in (then, otherwise))
+                if both_wait and step.condition.space == "private":
+                    before, then, otherwise = [*before, Barrier()], then[1:], otherwise[1:]
                 return [*before, Branch(step.condition, then, otherwise)], after_then | after_otherwise
             case Repeat():
                 loop, after = self.loop(step, pending)

@@ -64,6 +64,9 @@ class Binding:
         self.kernels = {kernel: number for number, kernel in enumerate(self._kernels.values())}
         self.weights = {weights: number for number, weights in enumerate(self._weights.values())}
 
+    def kernel(self, task: Task, workload: Workload) -> Kernel:
+        return self._make_kernel(workload, task.placement == "split")
+
     def argument(self, buffer: Buffer) -> Buffer | Weights:
         """What to pass for a buffer that is read as it is."""
         if buffer.data is None:
@@ -78,9 +81,9 @@ class Binding:
             slots[buffer] = Slot(f"p{len(slots)}", buffer.type, buffer.strides, is_constant, self._is_finite(buffer))
         by_value = {value: slots[buffer] for value, buffer in task.buffers.items()}
         workload, split = workload_of(task.op, by_value), task.placement == "split"
-        key: Hashable = workload, split, type(task.op).__name__
+        key: Hashable = workload, split, task.team, type(task.op).__name__
         if key not in self._kernels:
-            self._kernels[key] = self._library_kernel(task.op, by_value, split) or self._make_kernel(workload, split)
+            self._kernels[key] = self._library_kernel(task.op, by_value, split) or self.kernel(task, workload)
         kernel = self._kernels[key]
 
         buffers = {slot: buffer for buffer, slot in slots.items()}

@@ -68,6 +68,8 @@ class Task(Step):
     op: Compute
     buffers: dict[Value, Buffer]
     placement: Placement = "split"
+    team: int | None = None
+    """How many workers it is split over, if other tasks beside it have the rest."""
 
     def reads(self) -> list[Buffer]:
         return [self.buffers[node.source] for node in self.op.loads()]
