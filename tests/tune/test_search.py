@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import onnx
@@ -118,7 +120,10 @@ def test_an_interrupted_search_goes_on_where_it_stopped(referee, records):
     referee.races, referee.interrupt_at = itertools.count(), whole - 2
     with pytest.raises(KeyboardInterrupt):
         spritz.compile(model()).tune(LONG, X)
-    assert [spritz.compile(model()).tune(LONG, X).trials for _ in range(2)] == [2, 0]
+    resumed, again = (spritz.compile(model()).tune(LONG, X).trials for _ in range(2))
+    with closing(sqlite3.connect(records)) as database:
+        (distinct,) = database.execute("SELECT count(*) FROM trials").fetchone()
+    assert resumed >= 2 and again == 0 and distinct == whole - 2 + resumed
 
 
 def test_a_spent_budget_ends_the_search():

@@ -176,7 +176,7 @@ class _Search:
 
     def record(self, subject: str, candidate: str, speedup: float | None) -> None:
         self.store.add_trial(subject, candidate, speedup)
-        self.tally.update(trials=1, rejected=speedup is None)
+        self.tally.update(trials=1, rejected=int(speedup is None))
         self.report()
 
     def need(self, seconds: float) -> None:

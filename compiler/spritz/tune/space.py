@@ -16,7 +16,7 @@ from spritz.ir.expr import reductions
 from spritz.ir.graph import Compute, Graph
 from spritz.kernels.cpu_schedule import cpu_trace, unscheduled
 from spritz.kernels.cpu_tiling import TileCosts, Tiling, lane_choices
-from spritz.kernels.nest import blocks
+from spritz.kernels.nest import Block, blocks
 from spritz.kernels.workload import Workload
 from spritz.onednn import library
 from spritz.onednn.operators import recognise
@@ -29,12 +29,21 @@ _Item = TypeVar("_Item")
 _DRAWS = 400  # After so many, a workload's space counts as searched.
 _WORST_LANES = 4  # Times the estimate of the best. Beyond that they gather in the innermost loop.
 _OTHER_ORDER = 0.4
+_DOT_PRODUCT_ROWS = (2, 3, 4, 6)
 _OFFLOADED_OPERATORS = 8
 
 
 def _draw(ranked: Sequence[_Item], typical: float, chance: random.Random) -> _Item:
     """The cost model's favourites come most often, about as far down as rank `typical`."""
     return ranked[int(chance.expovariate(1 / typical)) % len(ranked)]
+
+
+def _other_rows(tiling: Tiling, output: Block) -> Iterator[Tiling]:
+    """For dot products, where the cost model offers a single tile."""
+    yield replace(tiling, row_axis=None, rows=1)
+    for axis in reversed(output.spatial):
+        if axis is not tiling.vector_axis:
+            yield from (replace(tiling, row_axis=axis, rows=rows) for rows in _DOT_PRODUCT_ROWS if rows <= axis.extent)
 
 
 def sample_traces(workload: Workload, processor: Cpu, threads: int) -> Iterator[str]:
@@ -45,7 +54,8 @@ def sample_traces(workload: Workload, processor: Cpu, threads: int) -> Iterator[
     for estimate, lanes in directions:
         if estimate <= _WORST_LANES * directions[0][0]:
             costs = TileCosts(sums, output, lanes, processor, threads)
-            tilings.append(sorted(costs.candidates(), key=costs.cycles))
+            ranked = sorted(costs.candidates(), key=costs.cycles)
+            tilings.append(ranked if len(ranked) > 1 or not sums else [*ranked, *_other_rows(ranked[0], output)])
     seen = {json.dumps(cpu_trace(sums, output, tilings[0][0], processor, threads))}
     chance = random.Random(0)
     for count in range(_DRAWS):
