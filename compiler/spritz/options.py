@@ -27,6 +27,8 @@ class Options:
     """Merge operators into one kernel."""
     hoist: bool = True
     """Move work that is the same on every trip out of its loop."""
+    unroll: bool = True
+    """Unroll a short loop over stacked weights, and carry the rows of a stacked state separately."""
     distribute: bool = True
     """Split a loop so that products outside its recurrences become one matmul over many trips."""
     tabulate: bool = True

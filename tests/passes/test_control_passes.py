@@ -14,6 +14,7 @@ from spritz.passes.distribute import distribute_loops
 from spritz.passes.fuse import fuse
 from spritz.passes.recursion import batch_recursion
 from spritz.passes.simplify import simplify
+from spritz.passes.unroll import split_states, unroll_layers
 from spritz.passes.winograd import use_winograd
 from spritz.passes.team import Team
 from spritz.passes.workers import slice_for_workers
@@ -75,6 +76,27 @@ def test_random_graphs_survive_eager_distribution_and_slicing(seed, monkeypatch)
     monkeypatch.setattr(distribute, "_MAX_CHUNK", 2 + seed % 3)
     graph, arrays = random_graph(seed)
     check_passes(graph, [simplify, distribute_loops, fuse, slice_always, fuse], *arrays)
+
+
+def test_layers_in_one_tensor_become_recurrences_of_their_own():
+    def program(b, x):
+        w, u = (ops.constant(b, normal(3, 40, 40, seed=seed, scale=0.1)) for seed in range(2))
+
+        def layer(number, below, states):
+            below, states, row = ops.wrap(b, below), ops.wrap(b, states), load(number)
+            total = ops.matmul(below, ops.pick(w, 0, row)) + ops.matmul(ops.pick(states, 0, row), ops.pick(u, 0, row))
+            new = ops.apply("tanh", total)
+            return [new.value, ops.put(states, 0, row, new).value]
+
+        def step(t, states):
+            return b.repeat(3, [ops.pick(x, 0, load(t)).value, states], layer)[1:]
+
+        return b.repeat(x.shape[0], [ops.narrow(x, 0, 0, 3).value], step)
+
+    x = normal(20, 1, 40)
+    passes = [simplify, unroll_layers, split_states, distribute_loops]
+    assert sums_per_innermost_loop(check_passes(graph_of(program, x), passes, x)) == [1, 1, 1]
+    check_native(graph_of(program, x), x)
 
 
 def per_row(mixes_rows):

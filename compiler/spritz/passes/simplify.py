@@ -9,7 +9,7 @@ from spritz.ir.cost import points
 from spritz.ir.evaluate import evaluate_constant
 from spritz.ir.expr import Apply, Const, Expr, Linear, Load, Var, loads, reductions, walk
 from spritz.ir.graph import Check, Compute, Graph, If, Loop, Op, Region, Renaming
-from spritz.ir.index import is_affine
+from spritz.ir.index import is_affine, is_whole
 from spritz.ir.value import INT64, Value, constant
 from spritz.passes.dead_code import remove_dead_code
 from spritz.passes.inlining import consumed, element, inline, is_definition
@@ -129,6 +129,7 @@ class _Sweep:
                 if access.source in views and not _is_regular(element(views[access.source], access.args)):
                     del views[access.source]
             inline(op, views)
+        _drop_overwritten_bases(op)
         if (known := _known_results(op)) is None and op.stores:
             key = (op.axes, *op.stores, *op.bases, *(result.type for result in op.results))
             known = seen.setdefault(key, op.results)
@@ -150,6 +151,13 @@ class _Forward(Op):
 
     def rename_arguments(self, renaming: Renaming) -> None:
         self.values = [renaming.get(value, value) for value in self.values]
+
+
+def _drop_overwritten_bases(op: Compute) -> None:
+    for store in op.stores:
+        is_covering = store.combiner is None and is_whole(store.index, op.axes, op.results[store.target].shape)
+        if is_covering and op.bases[store.target] is not None:
+            op.bases = [None if place == store.target else base for place, base in enumerate(op.bases)]
 
 
 def _known_results(op: Compute) -> list[Value] | None:

@@ -24,6 +24,7 @@ from spritz.passes.products import split_concatenations, split_long_reductions, 
 from spritz.passes.recursion import batch_recursion
 from spritz.passes.simplify import simplify
 from spritz.passes.team import Team, best_team, resized
+from spritz.passes.unroll import split_states, unroll_layers
 from spritz.passes.winograd import use_winograd
 from spritz.passes.workers import slice_for_workers
 from spritz.runtime.cpu import CpuProgram
@@ -65,6 +66,8 @@ def passes(settings: Settings) -> list[Pass]:
     team = resized(_pair(settings), workers_for(settings))
     listed: list[tuple[bool, str, Callable[[Graph], None]]] = [
         (True, "simplify", simplify),
+        (options.unroll and across_control, "unroll", unroll_layers),
+        (options.unroll and across_control, "split_states", split_states),
         (True, "split_concatenations", split_concatenations),
         (options.tabulate and across_control, "tabulate", tabulate_products),
         (True, "split_long_reductions", split_long_reductions),
