@@ -79,12 +79,7 @@ def _run(arguments: argparse.Namespace) -> list[str]:
 def _compare(arguments: argparse.Namespace) -> list[str]:
     from harness.present import collect, console
 
-    experiment = {
-        "title": "",
-        "models": arguments.models,
-        "systems": arguments.systems,
-        "batches": arguments.batch,
-    }
+    experiment = {"title": "", "models": arguments.models, "systems": arguments.systems, "batches": arguments.batch}
     defaults = {
         "results": "build/compare/results",
         "build": "build/compare",

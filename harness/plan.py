@@ -41,16 +41,14 @@ class Step:
     needs: Sequence["Step"] = ()
     code: Sequence[str] = ()
     """Digests of what it runs or reads, besides its own module."""
+    reads: Sequence[Path] = ()
+    """Files that it reads and no step writes."""
 
     @cached_property
     def digest(self) -> str:
         """Changes when the step or one before it would do something else."""
-        parts = [
-            self.spec,
-            self.code,
-            module_digest(MODULES[self.kind]),
-            [step.digest for step in self.needs],
-        ]
+        earlier = [step.digest for step in self.needs]
+        parts = [self.spec, self.code, module_digest(MODULES[self.kind]), files_digest(self.reads), earlier]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -100,10 +98,10 @@ class Plan:
                 spec = experiment | {"data": str(collect.output)}
                 plots.append(self._add(Step("plot", results.folder / f"{name}.png", spec, [collect])))
                 self.targets[name].append(plots[-1])
-        if not collected:
+        sources = {name: step for name, step in collected.items() if self._is_tabulated(name)}
+        if not sources:
             return
         data = {name: str(step.output) for name, step in collected.items()}
-        sources = {name: step for name, step in collected.items() if self._is_tabulated(name)}
         spec = {"data": {name: data[name] for name in sources}, "claims": self.config["claims"]}
         tables = self._add(Step("tables", results.folder / "tables" / "models.csv", spec, list(sources.values())))
         titles = {name: self.config["experiments"][name]["title"] for name in collected}
@@ -123,16 +121,16 @@ class Plan:
     def _collect(self, results: ResultSet, name: str) -> Step | None:
         shown = cases(self.config, name, results.device)
         measured = [case for case in shown if runs_on(self.config, case, results.device)]
-        needs, code = [], []
+        needs, reads = [], []
         if results.imported:
             measured = [case for case in measured if results.record(case).exists()]
-            code = [files_digest(map(results.record, measured))]
+            reads = [results.record(case) for case in measured]
         else:
             needs = [self._measure(case) for case in measured]
         if not measured:
             return None
         bars = [self._bar(results, name, case, case in measured) for case in shown]
-        return self._add(Step("collect", results.folder / f"{name}.csv", {"bars": bars}, needs, code))
+        return self._add(Step("collect", results.folder / f"{name}.csv", {"bars": bars}, needs, reads=reads))
 
     def _bar(self, results: ResultSet, experiment: str, case: Case, measured: bool) -> dict[str, Any]:
         model, system = self.config["models"][case.model], self.config["systems"][case.system]
@@ -203,12 +201,7 @@ class Plan:
     def _model_spec(self, case: Case, input_options: dict[str, Any]) -> dict[str, Any]:
         model = self.config["models"][case.model]
         options = model["options"] | input_options
-        return {
-            "source": model["source"],
-            "batch": case.batch,
-            "tiny": self.config["tiny"],
-            "options": options,
-        }
+        return {"source": model["source"], "batch": case.batch, "tiny": self.config["tiny"], "options": options}
 
     def _system_spec(self, case: Case) -> dict[str, Any]:
         system, variant = self.config["systems"][case.system], self.config["variants"][case.variant]
@@ -237,10 +230,7 @@ def _port(spec: dict[str, Any]) -> str:
 
 def _model_digests(model: dict[str, Any]) -> list[str]:
     corpus = model["options"].get("corpus")
-    return [
-        module_digest("models", f"models.{model['source']}"),
-        files_digest([Path(corpus)] if corpus else []),
-    ]
+    return [module_digest("models", f"models.{model['source']}"), files_digest([Path(corpus)] if corpus else [])]
 
 
 def _imported_sets(folder: Path) -> list[ResultSet]:

@@ -49,12 +49,7 @@ def steer(rows: list[list[int]], max_steps: int, vocabulary: int) -> Tensor:
 
 
 def build(
-    batch: int,
-    count: int,
-    vocabulary: int = 3797,
-    width: int = 256,
-    max_steps: int = 50,
-    corpus: str | None = None,
+    batch: int, count: int, vocabulary: int = 3797, width: int = 256, max_steps: int = 50, corpus: str | None = None
 ) -> Workload:
     module = Decoder(vocabulary, width)
     drawn = sentences(count * batch, vocabulary, corpus)

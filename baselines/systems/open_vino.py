@@ -17,11 +17,7 @@ def prepare(job: Job) -> Iterator[Runner]:
         model = core.read_model(job.exported)
     except RuntimeError as error:
         raise Unsupported(f"OpenVINO: {str(error).strip()}") from error
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": job.threads,
-    }
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": job.threads}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     names = [min(name for name in port.names if name.startswith("input")) for port in model.inputs]
     yield Runner(

@@ -153,10 +153,7 @@ def _bar_labels(rows: pd.DataFrame) -> pd.Series:
 
 def _caption(frame: pd.DataFrame, experiment: dict[str, Any]) -> str:
     first = frame.dropna(subset="hardware").iloc[0]
-    parts = [
-        f"{first['device'].upper()}: {first['hardware']}.",
-        "Float32; medians with 95% confidence intervals.",
-    ]
+    parts = [f"{first['device'].upper()}: {first['hardware']}.", "Float32; medians with 95% confidence intervals."]
     if "note" in experiment:
         parts.append(experiment["note"])
     if experiment.get("kernel_time"):

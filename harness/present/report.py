@@ -19,11 +19,7 @@ def run(spec: dict[str, Any], output: Path) -> None:
     collect.require_one_machine(rows)
     rows = rows.dropna(subset="hardware").drop_duplicates(["model", "batch", "variant", "system"])
     figures = [
-        {
-            "name": name,
-            "title": title,
-            "png": base64.b64encode(output.with_name(f"{name}.png").read_bytes()).decode(),
-        }
+        {"name": name, "title": title, "png": base64.b64encode(output.with_name(f"{name}.png").read_bytes()).decode()}
         for name, title in spec["titles"].items()
     ]
     tables = {
@@ -31,9 +27,7 @@ def run(spec: dict[str, Any], output: Path) -> None:
         for path in (output.parent / "tables").glob("[!.]*.csv")
     }
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = environment.get_template("report.html").render(
         hardware=rows["hardware"].iloc[0],

@@ -10,15 +10,7 @@ import pandas as pd
 from harness.files import write_text
 from harness.present import collect
 from harness.present.claims import judge
-from harness.present.ratios import (
-    KEYS,
-    STATUS_WORDS,
-    geometric_mean,
-    latency_text,
-    ratio_text,
-    rounded,
-    speedups,
-)
+from harness.present.ratios import KEYS, STATUS_WORDS, geometric_mean, latency_text, ratio_text, rounded, speedups
 
 LATEX_SYMBOLS = {"×": r"$\times$", "±": r"$\pm$", "–": "--"}
 

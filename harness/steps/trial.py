@@ -88,16 +88,11 @@ class Trial:
                 runner.call(*args)
 
         estimate = timing.warm_up(rotation, math.ceil(WARM_UP_CALLS / len(calls)), self.spec["seconds"] / 5)
-        self.costs = self.costs or {
-            "compile_seconds": max(ready - estimate, 0),
-            "peak_bytes": machine.peak_memory(),
-        }
+        self.costs = self.costs or {"compile_seconds": max(ready - estimate, 0), "peak_bytes": machine.peak_memory()}
         if estimate / len(calls) > HOPELESS * self.best:
             return
         taken = timing.calmest(
-            lambda: timing.sample(rotation, estimate, self.spec["seconds"]),
-            self.spec["noise"],
-            self.spec["attempts"],
+            lambda: timing.sample(rotation, estimate, self.spec["seconds"]), self.spec["noise"], self.spec["attempts"]
         )
         # A system that optimises as it runs, or keeps state, may be right at first and wrong now.
         error = max(error, self._check(runner, calls))

@@ -111,3 +111,10 @@ def test_a_record_that_cannot_be_read_is_named(tmp_path, text):
     (folder / "records" / "a.json").write_text(text)
     with pytest.raises(HarnessError, match=r"a\.json is not a record"):
         make(tmp_path, "collect")
+
+
+def test_a_set_without_an_end_to_end_comparison(tmp_path):
+    folder = tmp_path / "results" / "imported" / "other"
+    write_record(folder / "records" / "rae-b1-fixed-jax.json", timed(1))
+    assert make(tmp_path, "collect", "tables") == []
+    assert pd.read_csv(folder / "tables" / "speedups.csv").empty

@@ -37,7 +37,11 @@ def step(pattern, wildcards):
 
 
 def needs(pattern):
-    return lambda wildcards: [str(earlier.output) for earlier in step(pattern, wildcards).needs]
+    def inputs(wildcards):
+        wanted = step(pattern, wildcards)
+        return [str(path) for path in (*wanted.reads, *(earlier.output for earlier in wanted.needs))]
+
+    return inputs
 
 
 def digest(pattern):

@@ -10,11 +10,7 @@ Carried = tuple[Array, Array, Array]
 
 
 def build(weights: Weights) -> Callable[..., Array]:
-    norm, across, classifier = (
-        layer_norm(weights, "norm"),
-        linear(weights, "across"),
-        linear(weights, "classifier"),
-    )
+    norm, across, classifier = (layer_norm(weights, "norm"), linear(weights, "across"), linear(weights, "classifier"))
     expand, contract = linear(weights, "expand"), linear(weights, "contract")
 
     def refine(carried: Carried) -> Carried:
