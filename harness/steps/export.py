@@ -17,6 +17,7 @@ def run(spec: Spec, output: Path) -> None:
 
 def _export(spec: Spec, channel: Channel) -> None:
     file_format = importlib.import_module(f"baselines.formats.{spec['format']}_file")
+    subject.use_one_thread()
     module, inputs = subject.build(spec["model"], family=spec["ports"])
     channel.limit(spec["time_limit"])
     start = time.perf_counter()

@@ -23,6 +23,7 @@ class Reference(NamedTuple):
 
 
 def run(spec: dict[str, Any], output: Path) -> None:
+    subject.use_one_thread()
     module, inputs = subject.build(spec["model"], spec["count"])
     arrays = {}
     for call, args in enumerate(inputs):

@@ -26,6 +26,13 @@ def build(model: dict[str, Any], count: int = 1, family: str | None = None) -> W
     return workload._replace(module=port.respell(workload.module).eval().requires_grad_(False))
 
 
+def use_one_thread() -> None:
+    """For steps that run side by side, where PyTorch's spinning threads would starve each other."""
+    import torch
+
+    torch.set_num_threads(1)
+
+
 def input_origin(model: dict[str, Any]) -> str:
     corpus = model["options"].get("corpus")
     return "seeded" if corpus is None else Path(corpus).name
