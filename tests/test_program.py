@@ -100,6 +100,13 @@ def test_a_loaded_program_has_every_specialisation(path):
         assert_same(Result(result.value, result.positive), model(x, 3))
 
 
+def test_specialisations_share_their_weights_in_the_file(tmp_path):
+    program = spritz.compile(nn.Linear(256, 256), (randn(1, 256),), target="interpreter")
+    program(randn(2, 256))
+    program.save(tmp_path / "model.spritz")
+    assert (tmp_path / "model.spritz").stat().st_size < 1.2 * 256 * 256 * 4
+
+
 def test_a_loaded_program_refuses_other_arguments(path):
     program = spritz.load(path, target="interpreter")
     with pytest.raises(spritz.UnsupportedError, match=r"saved for.*float32\[4,3\].*dynamic="):

@@ -58,7 +58,7 @@ class Arrays(ABC):
 
 def _data_pointer(array: np.ndarray, read: Any = ctypes.c_size_t.from_address) -> int:
     """``array.ctypes.data`` in a tenth of the time. In NumPy's ABI it is an array's first field."""
-    return read(id(array) + _OBJECT_HEADER).value  # type: ignore[no-any-return]
+    return read(id(array) + _OBJECT_HEADER).value
 
 
 _OBJECT_HEADER = object.__basicsize__
@@ -186,6 +186,13 @@ def _unreadable_view(tensor: Any) -> np.ndarray:
 NUMPY = NumPyArrays()
 torch_tensors = cache(TorchTensors)
 device_tensors = cache(DeviceTensors)
+
+
+def strides_of(array: Any) -> tuple[int, ...]:
+    """In elements."""
+    if isinstance(array, _NUMPY_TYPES):
+        return tuple(stride // array.itemsize for stride in array.strides)
+    return tuple(array.stride())
 
 
 def arrays_of(value: Any) -> Arrays | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from spritz.arrays import Arrays, arrays_of
+from spritz.arrays import Arrays, arrays_of, strides_of
 from spritz.errors import UnsupportedError
 from spritz.ir import INT64
 from spritz.runtime.executable import Executable
@@ -91,7 +91,7 @@ class Reader:
     def _tensor(self, node: Tensor) -> Matcher:
         read = self.arrays.reader(node.dtype, node.contiguous)
         slot, passed, shape = node.slot, self.count + node.slot, node.shape
-        is_plain = node.value is None and not any(isinstance(size, Length) for size in shape)
+        is_plain = node.value is None and node.strides is None and not any(isinstance(size, Length) for size in shape)
         allocate = None if is_plain else self.arrays.allocator(node.type)
 
         def convert(value: Any) -> Any:
@@ -108,7 +108,7 @@ class Reader:
             found[slot], found[passed] = array, value
             if allocate is None:
                 return bool(array.shape == shape)
-            if not self._fits(node, array, found):
+            if not self._fits(node, array, found) or (node.strides and strides_of(value) != node.strides):
                 return False
             if array.shape != node.type.shape:
                 found[slot] = allocate()
@@ -135,7 +135,7 @@ class Reader:
         kind, dtype = {"bool": bool, "int": int, "float": float}[node.kind], NUMBER_DTYPES[node.kind]
 
         def match(value: Any, found: list[Any]) -> bool:
-            if type(value) is not kind or (kind is int and not -(2**63) <= value < 2**63):
+            if type(value) is not kind or (isinstance(value, int) and not -(2**63) <= value < 2**63):
                 return False
             found[node.slot] = self.arrays.from_numpy(np.array(value, dtype))
             return node.value is None or same_constant(value, node.value)

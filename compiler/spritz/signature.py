@@ -40,6 +40,8 @@ class Tensor:
     """The elements, in row-major order, that an argument must have because they decide shapes."""
     contiguous: bool = False
     """Whether an argument must be contiguous, because the model writes through a reshape of it."""
+    strides: tuple[int, ...] | None = None
+    """For the same reason, those that an argument must have if it is not contiguous."""
 
     @property
     def type(self) -> Type:

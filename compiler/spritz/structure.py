@@ -64,7 +64,7 @@ class Form:
 
 
 @cache
-def _base(cls: type) -> Any:
+def _base(cls: Any) -> Any:
     """The built-in container that `cls` extends, or None if it has state that only C code can see."""
     for base in cls.__mro__:
         if base in _PLAIN_BASES:
@@ -75,7 +75,7 @@ def _base(cls: type) -> Any:
 
 
 @cache
-def _slots(cls: type) -> dict[str, Any]:
+def _slots(cls: Any) -> dict[str, Any]:
     return {
         name: member
         for base in cls.__mro__
@@ -86,7 +86,7 @@ def _slots(cls: type) -> dict[str, Any]:
 
 
 @cache
-def has_contents(cls: type) -> bool:
+def has_contents(cls: Any) -> bool:
     """Whether `take_apart` sees all the state of an instance."""
     if issubclass(cls, tuple):
         return True
@@ -95,11 +95,12 @@ def has_contents(cls: type) -> bool:
 
 def is_data(value: Any) -> bool:
     """Whether `value` stands for its contents. Callables, such as modules, stand for themselves."""
-    return has_contents(type(value)) and not callable(value)
+    cls: Any = type(value)
+    return has_contents(cls) and not callable(value)
 
 
 def take_apart(container: Any) -> tuple[Form, list[Any]]:
-    cls = type(container)
+    cls: Any = type(container)
     keys: tuple[Any, ...] | int = 0
     contents: list[Any] = []
     if isinstance(container, dict):

@@ -27,8 +27,11 @@ class _Encoder:
         self.functions = {function: number for number, function in enumerate(graph.functions())}
         self.values: dict[Value, int] = {}
         self.weights: list[np.ndarray] = []
+        self.constants: dict[Any, Value] = {}
 
     def number(self, value: Value) -> int:
+        if value.data is not None:  # Specialisations of one model have their own constants over the same memory.
+            value = self.constants.setdefault((value.data.ctypes.data, value.type, value.data.strides), value)
         return self.values.setdefault(value, len(self.values))
 
     def numbers(self, values: list[Value]) -> list[int]:

@@ -146,10 +146,16 @@ def test_a_write_to_a_strided_input_reaches_its_base():
     assert_same(base, want)
 
 
-def test_a_write_through_a_reshape_is_not_assumed_to_reach_a_strided_input():
-    program = agrees(lambda x: x.reshape(-1).zero_(), X)
-    with pytest.raises(spritz.UnsupportedError, match="memory layout"):
-        program(randn(3, 4).t())
+def test_whether_a_reshape_of_an_input_is_a_view_depends_on_its_strides():
+    def model(x):
+        x.reshape(-1)[0] = 7
+        (x * 1).reshape(-1)[:1].zero_()
+        return x.contiguous().add_(1)
+
+    program = spritz.compile(model, target="interpreter")
+    for view in (lambda x: x[:12].view(4, 3), lambda x: x[:12].view(3, 4).t(), lambda x: x[::2].view(4, 3)):
+        ours, theirs = randn(24), randn(24)
+        assert_same([program(view(ours)), ours], [model(view(theirs)), theirs])
 
 
 def test_a_later_call_never_changes_an_earlier_result():

@@ -3,6 +3,7 @@
 pytest -m slow tests/frontend/torch/test_random_programs.py
 """
 
+import copy
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 import spritz
 from tests.frontend.torch.random_programs import random_program
-from tests.frontend.torch.support import agrees
+from tests.frontend.torch.support import agrees, assert_same, outcome
 
 TARGETS = {
     "interpreter": {"target": "interpreter"},
@@ -57,3 +58,16 @@ def test_under_address_sanitizer():
     settings = {"CC": "gcc -fsanitize=address", "LD_PRELOAD": f"{runtime} {standard}", "ASAN_OPTIONS": "detect_leaks=0"}
     script = "from tests.frontend.torch.test_random_programs import check; check(range(20), 'cpu')"
     subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+
+
+@pytest.mark.parametrize("seed", range(40, 46))
+def test_saved_and_loaded(seed, tmp_path):
+    model, _, calls = random_program(seed)
+    try:
+        program = agrees(model, *calls, compilations=None)
+    except spritz.UnsupportedError:
+        pytest.skip("an ambiguous write")
+    program.save(tmp_path / "random.spritz")
+    loaded = spritz.load(tmp_path / "random.spritz", target="interpreter")
+    for args in calls:
+        assert_same(outcome(loaded, copy.deepcopy(args)), outcome(model, copy.deepcopy(args)))

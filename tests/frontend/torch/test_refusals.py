@@ -134,6 +134,25 @@ def mistake_on_one_path(x):
     return 0
 
 
+def run_in_an_operator(x):
+    class Batch:
+        def __add__(self, other):  # refused
+            return len(self.rows) + other
+
+    batch = Batch()
+    batch.rows = [row for row in x if row.sum() > 0]
+    return batch + 1
+
+
+def run_in_a_built_in(x):
+    return list(map(len, [[row for row in x if row.sum() > 0]]))  # refused
+
+
+def tensor_as_a_key(x):
+    y = x if x.sum() > 0 else x + 1
+    return y in {x: 1}  # refused
+
+
 LOG = []
 
 
@@ -168,6 +187,9 @@ CASES = {
     iterator_on_one_path: "iterator",
     rank_grows: "on every trip",
     mistake_on_one_path: "raised ValueError",
+    run_in_an_operator: "cannot be rewritten",
+    run_in_a_built_in: "cannot take a list",
+    tensor_as_a_key: "same tensor",
     outliving_list: "outlives the call",
     returns_a_closure: "cannot leave the model",
 }

@@ -228,6 +228,17 @@ def test_a_failed_capture_leaves_the_users_objects_as_they_were():
     assert_same([model.state_dict(), model.calls, model.last], [Stateful().state_dict(), 0, None])
 
 
+def test_state_that_is_written_and_then_replaced():
+    class Model(Stateful):
+        def forward(self, x):
+            self.written = self.written.mul_(0.5) + x[0]
+            return self.written * 2
+
+    model, eager = Model(), Model()
+    program = spritz.compile(model, target="interpreter")
+    assert_same([program(x) for x in SIGNS], [eager(x) for x in SIGNS])
+
+
 class Scaled(nn.Module):
     def __init__(self):
         super().__init__()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 import types
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from spritz import ir, ops
+from spritz.frontend.torch import runs
 from spritz.frontend.torch.choices import Choice, for_each
 from spritz.frontend.torch.loops import plain_iterable
 from spritz.frontend.torch.scalars import Scalar, known
@@ -18,6 +20,7 @@ from spritz.frontend.torch.tensors import Sizes, traced
 from spritz.frontend.torch.tracer import Refusal, builder, current
 
 _SEQUENCES = (tuple, list, Sizes)
+_STORING = (dict, list, tuple, zip, enumerate, reversed, types.SimpleNamespace, collections.OrderedDict)
 _IMPURE_MODULES = ("random", "_random", "time", "secrets", "uuid", "numpy.random")
 
 
@@ -50,7 +53,7 @@ class Couriers:
         return next((value for value in self.sent.values() if value.expr not in self.arrived), None)
 
 
-def map_arguments(function: Callable[[Any], Any], value: Any, depth: int = 3) -> Any:
+def map_arguments(function: Callable[[Any], Any], value: Any, depth: int = 5) -> Any:
     """Containers are rebuilt only if something in them changes."""
     if depth and type(value) in _SEQUENCES:
         items = [map_arguments(function, item, depth - 1) for item in value]
@@ -98,6 +101,9 @@ def call_native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (plain := plain_iterable(receiver)) is not receiver:
         function = getattr(plain, function.__name__)
     args, kwargs = tuple(map(plain_iterable, args)), {key: plain_iterable(arg) for key, arg in kwargs.items()}
+    only_stores = function in _STORING or isinstance(receiver, dict | list) or module in ("copy", "dataclasses")
+    if not only_stores and any(isinstance(leaf, runs.Run) for leaf in leaves((args, kwargs))):
+        raise Refusal("this function cannot take a list whose length depends on data; torch.stack it first")
     is_compiled = not isinstance(function, types.FunctionType | types.MethodType | type)
     if module.partition(".")[0] == "torch" and (is_compiled or function in _OPERATORS):
         return _call_torch(function, args, kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,12 @@ def truth(value: Any) -> Any:
         value = adopt(value).item()
     elif runs.has_run(value):
         value = runs.length(value)
+    elif not isinstance(value, Scalar):
+        method = getattr(type(value), "__bool__", None) or getattr(type(value), "__len__", None)
+        if isinstance(method, types.FunctionType):
+            from spritz.frontend.torch.hooks import callee
+
+            return truth(callee(method)(value))
     if not isinstance(value, Scalar):
         return bool(value)
     condition = ir.cast(value.expr, BOOL)

@@ -5,12 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-
 from spritz import ir, ops, signature
 from spritz.arguments import describe
 from spritz.errors import VerificationError
-from spritz.frontend.torch import hooks
+from spritz.frontend.torch import hooks, tripwire
 from spritz.frontend.torch.dispatch import capturing
 from spritz.frontend.torch.heap import Holder, Scope
 from spritz.frontend.torch.locations import Line
@@ -65,7 +63,7 @@ class Capture:
                     for size in node.shape
                 ]
                 content = ops.wrap(self.tracer.builder, self.params[slot], shape)
-                self.tensors[slot] = outer(content, contiguous=_is_contiguous(self.leaves[slot]))
+                self.tensors[slot] = outer(content, self.leaves[slot])
                 return self.tensors[slot]
             case signature.Number(slot):
                 if slot in self.tracer.hints.pinned:
@@ -96,7 +94,8 @@ class Capture:
                 if not isinstance(place, Held):
                     place.set(self.initial[name])
             try:
-                result = _run_model(self.model, args, kwargs, self.definition)
+                with tripwire.available():
+                    result = _run_model(self.model, args, kwargs, self.definition)
             except Diverged:
                 result = None
             except Exception as error:
@@ -119,15 +118,17 @@ class Capture:
         """Whether the model turned out to change something that this run took as constant."""
         known = self.findings.places
         count = len(known)
-        for tensor, stand_in in self.tracer.weights.values():
-            if stand_in.store in self.scope.before and not any(Held(tensor).is_like(p) for p in known.values()):
-                known[f"state{len(known)}"] = Held(tensor)
         own = set(map(id, self.containers))
         for slot, new in self.scope.changes().items():
             if not (isinstance(slot, Holder) and id(slot.container) in own):
                 for place in changed_places(slot, self.scope.before[slot], new, self.where):
                     if not any(place.is_like(other) for other in known.values()):
                         known[f"state{len(known)}"] = place
+        if len(known) > count:
+            return True  # A tensor that is both written and replaced is reached through its variable.
+        for tensor, stand_in in self.tracer.weights.values():
+            if stand_in.store in self.scope.before and not any(Held(tensor).is_like(p) for p in known.values()):
+                known[f"state{len(known)}"] = Held(tensor)
         return len(known) > count
 
     def _signature(self, result: Any) -> Signature:
@@ -161,7 +162,8 @@ class Capture:
         if isinstance(node, signature.Number) and node.slot in self.tracer.hints.pinned:
             return replace(node, value=self.leaves[node.slot])
         if isinstance(node, signature.Tensor) and self.tracer.uses_layout:
-            return replace(node, contiguous=_is_contiguous(self.leaves[node.slot]))
+            store = self.tensors[node.slot].store
+            return replace(node, contiguous=store.contiguous, strides=store.strides)
         return node
 
     def _finish(self, described: Signature) -> Specialisation:
@@ -180,10 +182,6 @@ class Capture:
         }
         watch = Watch(weights, slots, list(places.values()))
         return Specialisation(described, graph, dict(places), watch.checker(), watch.holds, self.tracer.exceptions)
-
-
-def _is_contiguous(array: Any) -> bool:
-    return bool(array.is_contiguous() if isinstance(array, torch.Tensor) else array.flags.c_contiguous)
 
 
 def merge_duplicates(arguments: Container, leaves: dict[int, Any]) -> tuple[Container, dict[int, Any]]:

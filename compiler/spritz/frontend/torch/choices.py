@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from spritz.frontend.torch import tripwire
 from spritz.frontend.torch.heap import UNBOUND, Reachable, Scope
 from spritz.frontend.torch.scalars import Scalar, Symbolic, known, placeholder_text
 from spritz.frontend.torch.tracer import builder
@@ -21,6 +22,7 @@ class Choice(Symbolic, Reachable):
     _second: Any
 
     def __init__(self, condition: Expr, first: Any, second: Any) -> None:
+        tripwire.arm()
         for name, value in zip(Choice.__slots__, (condition, first, second), strict=True):
             object.__setattr__(self, name, value)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -45,7 +46,8 @@ class _Mode(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer = current()
         couriers, tracer.couriers = tracer.couriers, None
-        origin = tracer.builder.origin
+        origin, trace = tracer.builder.origin, sys.gettrace()
+        sys.settrace(getattr(trace, "previous", trace))  # The tripwire would only slow lowering down.
 
         def arrive(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
@@ -72,6 +74,7 @@ class _Mode(TorchDispatchMode):
             raise mismatch from None
         finally:
             tracer.couriers, tracer.builder.origin = couriers, origin
+            sys.settrace(trace)
 
     def _dispatch(self, operator: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if not any(isinstance(leaf, Traced) for leaf in leaves((args, kwargs))) and not _makes_tensors(operator):

@@ -192,11 +192,11 @@ class Scope:
                 pending += self._reach(value)
 
     def _reach(self, value: Any) -> Iterable[Any]:
-        cls = type(value)
+        cls: Any = type(value)
         if issubclass(cls, torch.Tensor | logging.Logger | types.ModuleType):
             return ()
         if issubclass(cls, Reachable):
-            return value.reach(self)  # type: ignore[no-any-return]
+            return value.reach(self)
         if cls is types.FunctionType:
             return self._reach_from_function(value)
         if cls is types.MethodType:
@@ -212,7 +212,7 @@ class Scope:
         if issubclass(cls, tuple):
             return tuple.__iter__(value)
         if issubclass(cls, set | collections.deque | bytearray):
-            return self.watch(Sealed(value), (id(value), None))[0].items  # type: ignore[no-any-return]
+            return self.watch(Sealed(value), (id(value), None))[0].items
         if cls is np.ndarray and value.flags.writeable and not value.dtype.hasobject:
             self.watch(Sealed(value), (id(value), None))
         if not has_contents(cls) or _package(cls) == "spritz":

@@ -36,6 +36,10 @@ _LIST_METHODS: dict[str, Callable[..., Any]] = {
     "extend": lambda items, more: items.extend(more if runs.has_run(more) else unpackable(more)),
     "copy": list.copy,
     "clear": list.clear,
+    "reverse": lambda items: items.__setitem__(slice(None), runs.backwards(items)),
+    "insert": lambda items, position, item: (items if known(position) == 0 else unpackable(items)).insert(
+        position, item
+    ),
 }
 
 
@@ -204,11 +208,9 @@ def _is(left: Any, right: Any) -> Any:
     if isinstance(left, Scalar) or isinstance(right, Scalar):
         kinds = [value.kind if isinstance(value, Scalar) else type(value) for value in (left, right)]
         return kinds[0] is kinds[1] and left == right
-    are_tensors = isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor)
-    if are_tensors and locations.running_owner() is not locations.Owner.TORCH:  # Its layers only take a short cut.
-        current().uses_identity = True
-        if adopt(right).store in adopt(left).store.aliases:
-            raise Refusal("whether these are the same tensor depends on the path taken; keep a flag instead")
+    if isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor):
+        adopt(left).require_identity(adopt(right))
+        return adopt(left) is adopt(right)
     return False
 
 
@@ -236,6 +238,8 @@ def _contains(item: Any, container: Any) -> Any:
         return for_each(item, lambda option: _contains(option, container))
     if isinstance(container, torch.Tensor):
         return truth((container == item).any())
+    if isinstance(method := getattr(type(container), "__contains__", None), types.FunctionType):
+        return truth(callee(method)(container, item))
     if runs.has_run(container) and (run := runs.gathered(container)) is not None and run.numbers:
         return _contains(item, run.rows)
     if isinstance(container, range) and isinstance(item, Scalar) and item.kind is int:
@@ -285,7 +289,7 @@ def raising(make: Callable[[], Any]) -> BaseException:
     error = wording(make)
     error = error() if isinstance(error, type) else error
     current().raised.append(error)
-    return error  # type: ignore[no-any-return]
+    return error
 
 
 def assert_(condition: Any, *message: Callable[[], Any]) -> None:

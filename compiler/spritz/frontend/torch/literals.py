@@ -23,9 +23,9 @@ def _is_symbolic(data: Any) -> bool:
 def _inferred(data: Any) -> torch.dtype:
     data = settled(data)
     if isinstance(data, runs.Run):
-        data = data.rows.dtype if not data.numbers else Scalar(data.rows.read().at(0))
-    if isinstance(data, torch.dtype | torch.Tensor):
-        return getattr(data, "dtype", data)
+        data = Scalar(data.rows.read().at(0)) if data.numbers else data.rows
+    if isinstance(data, torch.Tensor):
+        return data.dtype
     if isinstance(data, list | tuple):
         found = set(map(_inferred, data)) or {torch.get_default_dtype()}
         first = found.pop()

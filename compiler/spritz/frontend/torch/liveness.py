@@ -97,7 +97,7 @@ class Liveness:
     def _block(self, statements: Sequence[ast.stmt], live: Names) -> Names:
         for statement in reversed(statements):
             self.after[statement] = live = live | self.always
-            self.at_targets[statement] = frozenset().union(*(self._targets or [()])[-1])
+            self.at_targets[statement] = Names().union(*self._targets[-1]) if self._targets else Names()
             live = self._statement(statement, live)
         return live | self.always
 

@@ -98,7 +98,11 @@ class Body(Reachable):
         return (self.run,)
 
     def unless_ended(self, going: Any, code: Callable[[], Any]) -> Any:
-        return branch(going, code, lambda: self.skip() or False)
+        def ended() -> bool:
+            self.skip()
+            return False
+
+        return branch(going, code, ended)
 
 
 def for_loop(iterable: Any, body: Body) -> None:
@@ -160,9 +164,9 @@ def _counted(items: Indexed, body: Body, start: int) -> None:
         except Peel:
 
             def peeled() -> None:
-                body.unless_ended(body.run(items.item(start)), lambda: _counted(items, body, start + 1) or False)
+                body.unless_ended(body.run(items.item(start)), lambda: _counted(items, body, start + 1))
 
-            return branch(remaining > 0, peeled, nothing)  # type: ignore[no-any-return]
+            return branch(remaining > 0, peeled, nothing)
         except Unroll:
             pass
         except Refusal as refusal:

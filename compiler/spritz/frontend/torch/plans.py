@@ -149,7 +149,7 @@ class Plan:
         return pairs
 
     def _is_outer(self, storage: Storage) -> bool:
-        return self._once(("outer", storage), lambda: builder().is_open(storage.region))  # type: ignore[no-any-return]
+        return self._once(("outer", storage), lambda: builder().is_open(storage.region))
 
     def _shared(self) -> list[tuple[Pattern, list[Any]]]:
         """The rebuilt containers that are, on some paths, the same object as others."""
@@ -182,7 +182,7 @@ class Plan:
         if isinstance(entries[0][1], frozen.Stored):
             return self._stored(entries)
         key = tuple((state, id(node.origin)) for state, node in entries)
-        return self._once(key, lambda: self._varying(entries))  # type: ignore[no-any-return]
+        return self._once(key, lambda: self._varying(entries))
 
     def _varying(self, entries: Entries) -> Pattern:
         groups = _grouped(entries)
@@ -241,9 +241,9 @@ class Plan:
         first, rooms = dims[0][1], [ops.capacity(dim) for _, dim in dims]
         steady = self._steady(exprs)
         if steady and not isinstance(steady, Stepped):
-            return first  # type: ignore[no-any-return]
+            return first
         was_growable = any(getattr(dim, "growable", False) for _, dim in (dims[:1] if self.widen else dims))
-        if steady and self.trips and steady.step > 0 and not was_growable:
+        if isinstance(steady, Stepped) and self.trips and steady.step > 0 and not was_growable:
             self.grows_by_steps = True
             return Extent(steady, max(rooms[0], steady.expr.bounds[1] + steady.step * self.trips.limit))
         self.changes_shape |= len(dims) > 1 and all(isinstance(dim, int) for _, dim in dims[:2])

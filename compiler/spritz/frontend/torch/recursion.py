@@ -73,7 +73,7 @@ class _FunctionTrace:
         self.function = Function(label(function.__name__))
         self.exit: Plan | None = None
         self.returns_argument = False
-        self.calls: list[tuple[Call, Outcome, list[Node]]] = []
+        self.calls: list[tuple[Call, Outcome, dict[Slot, Any]]] = []
 
     def _bound(self, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         bound = self.signature.bind(*args, **kwargs)
@@ -102,14 +102,14 @@ class _FunctionTrace:
                 raise Refusal("this recursion has no path that returns")
             history.learn(self.outcome, *(site for _, site, _ in self.calls))
             count = len(history.slots)
-            self.sites = [(call, self._freeze_site(site, storages)) for call, site, storages in self.calls]
+            self.sites = [(call, self._freeze_site(site, local)) for call, site, local in self.calls]
             entries += [(nodes[:count], nodes[count:]) for _, nodes in self.sites]
             entry = Plan([history.completed(slots) + rest for slots, rest in entries], widen=True)
             if self.outcome.returns:
                 self.end = self.outcome.freeze(self.scope, history.slots)
                 exits.append((self.end[:count], self.end[count:]))
             exit = Plan([history.completed(slots) + rest for slots, rest in exits], widen=True) if exits else None
-            returns_argument = bool(exit) and any(storage.read_only for storage in exit.families())
+            returns_argument = exit is not None and any(storage.read_only for storage in exit.families())
             is_stable = exit and exit.matches(self.exit) and entry.matches(self.entry)
             is_stable = is_stable and returns_argument == self.returns_argument
             self.entry, self.exit, self.returns_argument = entry, exit, returns_argument

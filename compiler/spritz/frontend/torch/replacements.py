@@ -145,10 +145,19 @@ def _fold(items: Any, function: Callable[[Any, Any], Any], start: Any) -> Any:
     return total[0]
 
 
+def _best_by(pick: Any, items: list[Any], key: Callable[[Any], Any]) -> Any:
+    def better(best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
+        return branch(other[0] < best[0] if pick is _smaller else other[0] > best[0], lambda: other, lambda: best)
+
+    return functools.reduce(better, [(key(item), item) for item in items])[1]
+
+
 def _min_or_max(pick: Callable[[Any, Any], Any], *args: Any, **kwargs: Any) -> Any:
+    items = args[0] if len(args) == 1 else args
+    if kwargs.keys() == {"key"} and kwargs["key"] and (items := list(plain_iterable(items))):
+        return _best_by(pick, items, _callee(kwargs["key"]))
     if kwargs or not args:
         return NotImplemented
-    items = args[0] if len(args) == 1 else args
     if runs.has_run(items) and (run := runs.gathered(items)) is not None:
         builder().check(expr_of(runs.length(items) > 0), "ValueError", "min() or max() of an empty sequence")
         return _fold(items, pick, run.item(0))
@@ -194,9 +203,17 @@ _replaces(list)(_copier(list))
 _replaces(tuple)(_copier(tuple))
 
 
-@_replaces(getattr)
-def _getattr(*args: Any) -> Any:
-    return getattr(*args)
+@_replaces(reversed)
+def _reversed_list(items: Any) -> Any:
+    return runs.backwards(items) if runs.has_run(items) else NotImplemented
+
+
+@_replaces(id)
+def _id(value: Any) -> int:
+    return hash(value) if isinstance(value, Traced) else id(value)
+
+
+_replaces(getattr)(getattr)
 
 
 REPLACEMENTS[setattr] = setattr

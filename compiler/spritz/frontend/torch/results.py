@@ -14,9 +14,9 @@ from spritz import ir, ops, signature
 from spritz.frontend.torch.choices import Choice, narrowed, parts
 from spritz.frontend.torch.heap import UNBOUND
 from spritz.frontend.torch.loops import Indexed
-from spritz.frontend.torch.rewrite import HOOKS
 from spritz.frontend.torch.runs import Run
 from spritz.frontend.torch.scalars import Scalar, Symbolic
+from spritz.frontend.torch.sources import is_rewritten
 from spritz.frontend.torch.tensors import Sizes, adopt
 from spritz.frontend.torch.tracer import Refusal, builder
 from spritz.ir import Expr, Value
@@ -81,7 +81,7 @@ class Outputs:
 
 def _holds_traced(value: Any) -> bool:
     if isinstance(value, types.FunctionType):
-        return HOOKS in value.__code__.co_freevars or bool(value.__closure__ and "<locals>" in value.__qualname__)
+        return is_rewritten(value.__code__) or bool(value.__closure__ and "<locals>" in value.__qualname__)
     if isinstance(value, slice):
         return any(isinstance(bound, Symbolic | torch.Tensor) for bound in (value.start, value.stop, value.step))
     return isinstance(value, Indexed | Iterator | set | deque | bytearray | np.ndarray)

@@ -119,7 +119,7 @@ class Expressions(ast.NodeTransformer):
             args = [self.visit(arg) if isinstance(arg, ast.Starred) else self.iterable(arg) for arg in node.args]
             call = ast.Call(_hook("header", self.visit(node.func)), args, [self.visit(k) for k in node.keywords])
             return ast.copy_location(call, node)
-        return self.visit(node)  # type: ignore[no-any-return]
+        return self.visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         if _contains([node], _SUSPENDS):
@@ -180,7 +180,7 @@ class Expressions(ast.NodeTransformer):
         if is_delicate or outer.is_async:
             return self.generic_visit(node)
         rest = ast.ListComp(node.elt, inner) if inner else ast.List([node.elt], ast.Load())
-        items = ast.copy_location(rest, node)
+        items: ast.expr = ast.copy_location(rest, node)
         for condition in reversed(outer.ifs):
             items = ast.copy_location(ast.IfExp(condition, items, ast.List([], ast.Load())), condition)
         once = ast.comprehension(self.visit(outer.target), ast.Tuple([_name(ITEM)], ast.Load()), [], 0)
@@ -288,7 +288,9 @@ class Statements(Expressions):
         variables = sorted(self.locals | self.outer)
         cells = ast.Lambda(_parameters(), ast.Tuple(list(map(_name, variables)), ast.Load()))
         # Never run, but it makes the names local to this function rather than to its blocks.
-        claim = [ast.Assign([_name(name, ast.Store())], ast.Constant(None)) for name in sorted(self.locals)]
+        claim: list[ast.stmt] = [
+            ast.Assign([_name(name, ast.Store())], ast.Constant(None)) for name in sorted(self.locals)
+        ]
         main, main_name = self._function(self.body)
         return [
             *self._declarations(self.outer),

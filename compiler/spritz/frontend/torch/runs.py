@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import torch
 
 from spritz import ir, ops
+from spritz.frontend.torch import tripwire
 from spritz.frontend.torch.scalars import Symbolic, expr_of, is_number, known
 from spritz.frontend.torch.tensors import Traced, adopt, traced
 from spritz.frontend.torch.tracer import Refusal, builder
@@ -27,6 +28,7 @@ class Run(Symbolic):
     __slots__ = ("numbers", "rows")
 
     def __init__(self, rows: Traced, numbers: bool) -> None:
+        tripwire.arm()
         self.rows = rows
         self.numbers = numbers
 
@@ -124,6 +126,13 @@ def pop(items: list[Any], position: Any = -1) -> Any:
     fewer = ops.dimension(ops.extent(count) - 1, ops.capacity(count), growable=getattr(count, "growable", False))
     items[:] = [Run(run.rows.viewed(lambda x: ops.narrow(x, 0, position + 1, fewer)), run.numbers)]
     return taken
+
+
+def backwards(items: Sequence[Any]) -> list[Any]:
+    def flipped(run: Run) -> Run:
+        return Run(run.rows.viewed(lambda x: ops.flip(x, 0)), run.numbers)
+
+    return [flipped(item) if isinstance(item, Run) else item for item in items[::-1]]
 
 
 def stack(tensors: Sequence[Any], dim: int = 0) -> Any:

@@ -20,16 +20,33 @@ _TORCH_MODULES = ("torch.nn.", "torch.functional", "torch.utils._contextlib", "t
 _NAMED = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hasconst, *dis.hascompare, dis.opmap["BINARY_OP"]}
 
 _rewritten: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType | None]] = {}
+_twins: dict[int, types.CodeType] = {}  # By id, all the code that came of rewriting, nested code too.
+
+
+def is_rewritten(code: types.CodeType) -> bool:
+    return id(code) in _twins
+
+
+def _remember(function: types.FunctionType) -> None:
+    key, twin = id(function.__code__), _translate(function)
+    parts = {id(part): part for part in _codes(twin)} if twin else {}
+
+    def forget(_: Any) -> None:
+        del _rewritten[key]
+        for part in parts:
+            del _twins[part]
+
+    _twins.update(parts)
+    _rewritten[key] = weakref.ref(function.__code__, forget), twin
 
 
 def rewritten(function: types.FunctionType, hooks: types.CellType) -> types.FunctionType | None:
     """None if `function` is to run as it is."""
     code = function.__code__
-    if HOOKS in code.co_freevars:
+    if is_rewritten(code):
         return function
     if id(code) not in _rewritten:
-        key = id(code)
-        _rewritten[key] = weakref.ref(code, lambda _: _rewritten.pop(key, None)), _translate(function)
+        _remember(function)
     if (new := _rewritten[id(code)][1]) is None:
         return None
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))

@@ -16,7 +16,7 @@ from spritz.frontend.torch.tracer import Refusal, Restart, builder, current
 from spritz.ir import Builder, Const, Expr, Type, Value
 from spritz.ir.algebra import axes_for, rewrite_loads, substitute
 from spritz.ir.expr import Load
-from spritz.ir.index import flatten, row_major_strides
+from spritz.ir.index import linear, row_major_strides
 
 
 class StaleRead(Refusal):
@@ -48,6 +48,8 @@ class Storage:
         self.content = content
         self.contiguous = contiguous
         """Whether eager PyTorch is known to lay it out in row-major order."""
+        self.strides: tuple[int, ...] | None = None
+        """Those of an argument or weight that is not contiguous."""
         self.layout_matters = False
         self.region = tracer.builder.region
         self.serial = next(tracer.serials)
@@ -150,16 +152,17 @@ class View:
             return ops.with_room(part, self.root)
         return ops.update(fresh(content), self.shape, lambda *index: (self.index, part.at(*index)))
 
-    def strides(self) -> tuple[int, ...] | None:
-        """In a row-major storage, if the sizes are static. That of a dimension of size one is arbitrary."""
+    def strides(self, root_strides: Sequence[int] | None) -> tuple[int, ...] | None:
+        """If the sizes are static. None is a row-major storage. That of a dimension of size one is arbitrary."""
         if any(isinstance(dim, ops.Size) for dim in (*self.root, *self.shape)):
             return None
-        if self.in_order:
+        if self.in_order and root_strides is None:
             return row_major_strides(ops.capacities(self.shape))
 
         def offset(moved: int) -> Expr:
             index = [ir.as_expr(int(axis == moved)) for axis in range(len(self.shape))]
-            return flatten(self.locate(index), ops.capacities(self.root))
+            strides = root_strides or row_major_strides(ops.capacities(self.root))
+            return linear(zip(self.locate(index), strides, strict=True))
 
         steps = [offset(axis) - offset(-1) for axis in range(len(self.shape))]
         return tuple(s.bounds[0] for s in steps) if all(isinstance(s, Const) for s in steps) else None

@@ -162,7 +162,7 @@ class Subscripts(Reachable):
     def _method(self, name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
         method = getattr(type(self.container), name, None)
         if isinstance(method, types.FunctionType):
-            return self.callee(method)  # type: ignore[no-any-return]
+            return self.callee(method)
         return fallback
 
     def _is_sequence(self) -> bool:
@@ -192,14 +192,14 @@ class Subscripts(Reachable):
     def __setitem__(self, key: Any, value: Any) -> None:
         container = self.container
         if isinstance(key, Choice):
-            return for_each(key, lambda option: self.__setitem__(option, value))  # type: ignore[no-any-return]
+            return for_each(key, lambda option: self.__setitem__(option, value))
         if isinstance(container, list) and isinstance(key := _position(key), Scalar | int):
             is_long = runs.has_run(container) or (isinstance(key, Scalar) and len(container) > runs.SHORT)
             if is_long and _into_run(container, key, value):
                 return None
             if isinstance(key, Scalar):
                 count = len(runs.spelled_out(container))
-                return _pick(key, count, lambda position: operator.setitem(container, position, value))  # type: ignore[no-any-return]
+                return _pick(key, count, lambda position: operator.setitem(container, position, value))
         self._method("__setitem__", operator.setitem)(
             runs.spelled_out(container), key, runs.spelled_out(value) if isinstance(key, slice) else value
         )
@@ -220,8 +220,10 @@ def _from_run(items: Any, key: Any) -> Any:
         edge = items[: key + 1] if key >= 0 else items[key:]
         if not runs.has_run(edge):
             return items[key]
+    if isinstance(key, slice) and key.start is key.stop is None and known(key.step) == -1:
+        return type(items)(runs.backwards(items))
     run = runs.gathered(items)
-    if run is None:
+    if run is None or (isinstance(key, slice) and known(key.step or 1) < 0):
         return runs.spelled_out(items)[key]
     if isinstance(key, slice):
         return type(items)([runs.Run(run.rows[key], run.numbers)])

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from spritz import ir, ops
-from spritz.arrays import torch_tensors
+from spritz.arrays import strides_of, torch_tensors
 from spritz.frontend.torch.locations import Owner, running_owner
 from spritz.frontend.torch.scalars import UNREWRITTEN, known, number, placeholder_text, size_of
 from spritz.frontend.torch.storage import Storage, View, fresh
@@ -68,7 +68,7 @@ class Traced(torch.Tensor):
         # With this policy C++ has to ask for the sizes, so that it cannot mistake a capacity for one.
         policy = None if room == window.shape else "sizes"
         tensor = torch.Tensor._make_wrapper_subclass(
-            cls, room, dtype=TORCH_DTYPES[dtype], device="cpu", dispatch_sizes_strides_policy=policy
+            cls, room, dtype=TORCH_DTYPES[dtype], device=torch.device("cpu"), dispatch_sizes_strides_policy=policy
         )
         tensor.store, tensor.window, tensor.region = store, window, builder().region
         return tensor
@@ -104,7 +104,7 @@ class Traced(torch.Tensor):
 
     def known_strides(self) -> tuple[int, ...] | None:
         """Those of the eager tensor, if they are known."""
-        return self.window.strides() if self.store.contiguous else None
+        return self.window.strides(self.store.strides) if self.store.contiguous or self.store.strides else None
 
     def known_contiguous(self) -> bool | None:
         if (self.store.contiguous and self.window.in_order) or all(dim == 1 for dim in self.dims):
@@ -117,7 +117,8 @@ class Traced(torch.Tensor):
 
     def reshaped(self, function: Callable[[ops.Tensor], ops.Tensor], is_view: bool | None) -> Traced:
         """The result of an operator that copies or not, as the layout demands. None is not knowing."""
-        self.store.layout_matters = True
+        for storage in self.store.family():
+            storage.layout_matters = True
         if is_view:
             return self.viewed(function, keeps_order=True)
         result = traced(function(self.read()), contiguous=is_view is False)
@@ -248,6 +249,19 @@ class Traced(torch.Tensor):
     def data(self, value: Any) -> None:
         raise Refusal("assigning to .data cannot be captured; use copy_()")
 
+    def require_identity(self, other: Traced | None = None) -> None:
+        """The model asks whether this is `other`, or any other tensor."""
+        if running_owner() is not Owner.TORCH:  # Its layers only ask in order to take a short cut.
+            current().uses_identity = True
+            if self.store.aliases if other is None else other.store in self.store.aliases:
+                raise Refusal(
+                    "whether this is the same tensor as another depends on the path taken; keep a flag instead"
+                )
+
+    def __hash__(self) -> int:
+        self.require_identity()
+        return id(self)
+
     def __deepcopy__(self, memo: Any) -> Any:
         return self.clone()
 
@@ -274,10 +288,12 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
         return torch_tensors().to_numpy(tensor)
 
 
-def outer(x: ops.Tensor, *, contiguous: bool) -> Traced:
-    """A tensor that exists before the model starts."""
+def outer(x: ops.Tensor, real: Any) -> Traced:
+    """A tensor that exists before the model starts, laid out as `real` is."""
     tensor = traced(x)
+    contiguous = real.is_contiguous() if isinstance(real, torch.Tensor) else real.flags.c_contiguous
     tensor.store.contiguous, tensor.store.serial = contiguous, -1
+    tensor.store.strides = strides_of(real) if x.is_static and not contiguous else None
     tensor.store.region = tensor.region = builder().main
     return tensor
 
@@ -293,6 +309,6 @@ def adopt(tensor: torch.Tensor) -> Traced:
         if key not in tracer.constants:
             tracer.constants[key] = ir.constant(array)
         content = ops.wrap(tracer.builder, tracer.constants[key])
-        tracer.weights[id(tensor)] = tensor, outer(content, contiguous=tensor.is_contiguous())
+        tracer.weights[id(tensor)] = tensor, outer(content, tensor)
     stand_in: Traced = tracer.weights[id(tensor)][1]
     return stand_in

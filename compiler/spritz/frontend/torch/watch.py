@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from spritz.arrays import arrays_of, torch_tensors
 from spritz.frontend.torch.heap import Cell, Entry, Holder, Sealed, Slot, is_unchanged
 from spritz.frontend.torch.places import Variable, entries
 from spritz.structure import same_constant
@@ -70,12 +69,20 @@ def _tensor_offsets() -> tuple[int, int, int, int] | None:
     return None if version is None else (in_tensor, counter, version, data)
 
 
+def _span(array: Any) -> tuple[int, int]:
+    """The first address of an array, and the one after its last."""
+    if not isinstance(array, torch.Tensor):
+        return np.lib.array_utils.byte_bounds(np.asarray(array))
+    last = sum((size - 1) * stride for size, stride in zip(array.shape, array.stride(), strict=True))
+    return array.data_ptr(), array.data_ptr() + (last + 1) * array.element_size() * bool(array.numel())
+
+
 def _samples(tensor: torch.Tensor) -> list[int]:
     """The addresses of two words of a weight, which most writes through ``.data`` change."""
     if not tensor.is_cpu or not tensor.numel():
         return []
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    addresses = (tensor.data_ptr() + position * tensor.element_size() for position in (last // 2, last))
+    low, high = _span(tensor)
+    addresses = ((low + high) // 2, high - 1)
     start, end = (tensor.untyped_storage().data_ptr() + n for n in (0, tensor.untyped_storage().nbytes()))
     aligned = (min(address, end - _WORD) // _WORD * _WORD for address in addresses)
     return [address for address in dict.fromkeys(aligned) if address >= start]
@@ -100,6 +107,7 @@ class Watch:
     def __init__(self, weights: Sequence[torch.Tensor], slots: Mapping[Slot, Any], places: Sequence[Any]) -> None:
         self.weights = [(tensor, _describe(tensor)) for tensor in weights]
         self.alive = [tensor.detach() for tensor in weights]  # They keep the watched memory allocated.
+        self.spans = np.array([_span(tensor) for tensor in weights], np.uint64).reshape(-1, 2)
         changing = {place.key for place in places if isinstance(place, Variable)}
         found: list[tuple[Cell | Entry, Any]] = []
         self.sealed = [(slot, old) for slot, old in slots.items() if isinstance(slot, Sealed) and _is_small(old)]
@@ -167,13 +175,6 @@ class Watch:
         return self.is_current if self.variables or self.weights or self.sealed else None
 
     def holds(self, array: Any) -> bool:
-        """Whether `array` shares memory with a weight."""
-        kind = arrays_of(array)
-        assert kind is not None
-        if not hasattr(self, "spans"):
-            self.spans = [torch_tensors().to_numpy(tensor) for tensor in self.alive]
-            self.bounds = np.array([np.lib.array_utils.byte_bounds(span) for span in self.spans]).reshape(-1, 2)
-        host = kind.to_numpy(array)
-        low, high = np.lib.array_utils.byte_bounds(host)
-        near = np.flatnonzero((self.bounds[:, 0] < high) & (low < self.bounds[:, 1]))
-        return any(np.shares_memory(host, self.spans[position]) for position in near)
+        """Whether `array` lies among the memory of a weight."""
+        low, high = _span(array)
+        return bool(((self.spans[:, 0] < high) & (low < self.spans[:, 1])).any())

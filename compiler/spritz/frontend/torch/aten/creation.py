@@ -159,7 +159,7 @@ _PADDING_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "ed
 @lowers("pad", scalars=True)
 def _pad(x: Tensor, pad: Sequence[Any], mode: str = "constant", value: Any = None) -> Tensor:
     pairs = [(expr_of(before), expr_of(after)) for before, after in zip(pad[::2], pad[1::2], strict=True)]
-    widths = [(0, 0)] * (x.rank - len(pairs)) + pairs[::-1]  # type: ignore[operator]
+    widths = [(0, 0)] * (x.rank - len(pairs)) + pairs[::-1]
     if mode == "circular" and any(expr_of(width).bounds[0] < 0 for width in pad):
         raise Refusal("circular padding that may be negative is not supported; slice the tensor first")
     fill = ir.cast(expr_of(0 if value is None else value), x.dtype)

@@ -45,7 +45,7 @@ def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) 
 
 def _each(values: Any, rank: int) -> Sequence[int]:
     values = [values] if isinstance(values, int) else list(values)
-    return values * rank if len(values) == 1 else values  # type: ignore[no-any-return]
+    return values * rank if len(values) == 1 else values
 
 
 def _batched(x: Tensor, rank: int, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -57,11 +57,11 @@ def _conv(
     x: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
 ) -> Tensor:
     rank, windows = weight.rank - 2, []
-    paddings = [padding] * rank if isinstance(padding, str) else _each(padding, rank)
+    paddings: Sequence[Any] = [padding] * rank if isinstance(padding, str) else _each(padding, rank)
     for size, step, pad, gap in zip(
         weight.value.shape[2:], _each(stride, rank), paddings, _each(dilation, rank), strict=True
     ):
-        total = (size - 1) * gap if pad == "same" else 0 if pad == "valid" else 2 * int(pad)
+        total = (size - 1) * gap if pad == "same" else 0 if pad == "valid" else 2 * pad
         windows.append(Window(size, step, total // 2, total - total // 2, gap))
     return _batched(x, weight.rank, lambda batch: ops.conv(batch, weight, bias, windows, groups))
 

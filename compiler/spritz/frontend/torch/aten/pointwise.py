@@ -161,7 +161,8 @@ _compare("isinf", formulas.is_inf)
 _compare("isfinite", lambda x: ~formulas.is_nan(x) & ~formulas.is_inf(x))
 _compare("isposinf", lambda x: x.eq(math.inf) if is_float(x.dtype) else ir.FALSE)
 _compare("isneginf", lambda x: x.eq(-math.inf) if is_float(x.dtype) else ir.FALSE)
-for _name, _formula in {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}.items():
+_LOGIC: dict[str, Formula] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}
+for _name, _formula in _LOGIC.items():
     lowers(f"logical_{_name}")(partial(pointwise, _formula, BOOL))
 
 

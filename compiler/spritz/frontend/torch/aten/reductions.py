@@ -51,8 +51,8 @@ def _logical(combiner: str, x: Tensor, dims: Dims = None, keepdim: bool = False)
     return ops.cast(result, x.dtype) if x.dtype.name == "uint8" else result
 
 
-lowers("any")(partial(_logical, "or"))
-lowers("all")(partial(_logical, "and"))
+lowers("any _is_any_true")(partial(_logical, "or"))
+lowers("all _is_all_true")(partial(_logical, "and"))
 
 
 def _extreme(combiner: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
@@ -85,10 +85,10 @@ def _log_sum_exp(x: Tensor, dims: Dims, keepdim: bool = False) -> Tensor:
 
 def _variance(x: Tensor, *args: Any, correction: float | None = None, keepdim: bool = False) -> Tensor:
     """For the overloads (unbiased), (dim, unbiased, keepdim) and (dim, *, correction, keepdim)."""
-    dims, unbiased, keepdim = (
-        (None, *args, False) if args and type(args[0]) is bool else (*args, *(None, True, keepdim)[len(args) :])
-    )
-    return ops.variance(x, _axes(x, dims), keepdim, int(unbiased) if correction is None else correction)
+    positional = (None, *args) if args and type(args[0]) is bool else args
+    defaults: tuple[Any, ...] = (None, True, keepdim)
+    dims, unbiased, keep = positional + defaults[len(positional) :]
+    return ops.variance(x, _axes(x, dims), keep, bool(unbiased) if correction is None else correction)
 
 
 lowers("var")(_variance)
@@ -126,7 +126,7 @@ def _cosine_similarity(x: Tensor, y: Tensor, dim: int = 1, epsilon: float = 1e-8
 
 def _normalised(function: Any, x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     wanted = x.dtype if isinstance(dtype, bool) else chosen(dtype, x.dtype)
-    return along_axis(function)(ops.cast(x, wanted), dim)  # type: ignore[no-any-return]
+    return along_axis(function)(ops.cast(x, wanted), dim)
 
 
 lowers("softmax _softmax", "contiguous")(partial(_normalised, ops.softmax))

@@ -58,7 +58,9 @@ def _can_view(x: Traced, shape: Sequence[ops.Dim]) -> bool | None:
         return None
     with _disable_current_modes():
         try:
-            torch.empty_strided(ops.capacities(x.dims), [abs(s) for s in strides], device="meta").view(shape)
+            torch.empty_strided(ops.capacities(x.dims), list(map(abs, strides)), device="meta").view(
+                ops.capacities(shape)
+            )
         except RuntimeError:
             return False
     return True
