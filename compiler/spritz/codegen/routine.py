@@ -51,6 +51,11 @@ class RoutineRenderer(ABC):
     def set_index(self, index: Buffer, counter: str) -> None:
         self.out.line(f"*{self.names[index]} = {counter};")
 
+    def swap(self, loop: Repeat, pairs: Sequence[tuple[Buffer, Buffer]]) -> None:
+        for one, other in pairs:
+            held = self.out.define(f"{c_type(one.type.dtype)}*", self.names[one])
+            self.out.line(f"{self.names[one]} = {self.names[other]}, {self.names[other]} = {held};")
+
     def declare_buffers(self) -> None:
         for buffer, name in self.names.items():
             if buffer.is_scratch:
@@ -96,8 +101,6 @@ class RoutineRenderer(ABC):
             self.set_index(step.index, counter)
             self.steps(step.body)
             again = self.out.define("uint8_t", self.scalar(step.again))
-            for one, other in step.swaps:
-                held = self.out.define(f"{c_type(one.type.dtype)}*", self.names[one])
-                self.out.line(f"{self.names[one]} = {self.names[other]}, {self.names[other]} = {held};")
+            self.swap(step, step.swaps)
             self.out.line(f"if (!{again}) break;")
         self.loops.pop()

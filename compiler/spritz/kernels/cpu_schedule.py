@@ -81,6 +81,8 @@ def cpu_trace(
         own = [f"{block.name}_{name}" for axis, name in inner if axis in block.spatial]
         has_lanes = tiling.vector_axis in block.spatial
         if across is None:
+            if len(own) == 3 and tiling.rows + len(block.body) <= tiling.vectors * len(block.body):
+                own = [own[1], own[0], own[2]]  # Few rows stay in registers, while the vectors pass through.
             trace += _outer_products(block, own, has_lanes, cached=not direct)
         else:
             trace += _dot_products(block, own, has_lanes, across, tiling.width, cpu.lanes)

@@ -98,14 +98,15 @@ class TileCosts:
             yield from self._dot_product_tiles(axis)
         else:
             group = max(len(block.body) * _ceil(block.body[0].value.dtype.itemsize, 4) for block, *_ in self.blocks)
-            for vectors in range(
-                1, min(max(self.cpu.registers // 2 // group, 1), _ceil(axis.extent, self.cpu.lanes)) + 1
-            ):
+            widest = min(max(self.cpu.registers // 2 // group, 1), _ceil(axis.extent, self.cpu.lanes))
+            for vectors in range(1, widest + 1):
                 yield replace(self.lanes, vectors=vectors)
-                most = (self.cpu.registers - 1) // (group * vectors) - 1
                 for row_axis in self._row_axes():
-                    for rows in range(2, min(most, row_axis.extent, 16) + 1):
-                        yield replace(self.lanes, vectors=vectors, row_axis=row_axis, rows=rows)
+                    for rows in range(2, min(row_axis.extent, 16) + 1):
+                        # One operand stays in registers for a step, and the other passes through.
+                        operands = min(group * vectors + 1, rows + group)
+                        if group * vectors * rows + operands <= self.cpu.registers:
+                            yield replace(self.lanes, vectors=vectors, row_axis=row_axis, rows=rows)
 
     def _row_axes(self) -> list[Var]:
         # Only the last ordered axis can be tiled without changing the order of the writes.

@@ -6,7 +6,7 @@
 #include <ucontext.h>
 
 enum { MAX_WORKERS = 1024 };
-enum { SPINS = 32, SPIN_NANOSECONDS = 300000, NAP_NANOSECONDS = 20000 };
+enum { SPINS = 32, SPIN_NANOSECONDS = 300000, NAP_NANOSECONDS = 20000, MOVE_NANOSECONDS = 5000000 };
 enum { AWAKE_NANOSECONDS = 1000000 }; /* A helper that has had no work for this long sleeps. */
 
 typedef struct {
@@ -43,6 +43,19 @@ static int shares_core(int id, int workers) {
   return 0;
 }
 
+/* Schedulers can be slow to part two threads that wake each other, so a helper tries a core without teammates. */
+static void move_away(int workers) {
+#if defined __linux__
+  static __thread int64_t next_try;
+  cpu_set_t allowed, free;
+  if (nanoseconds() < next_try || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  next_try = nanoseconds() + MOVE_NANOSECONDS;
+  free = allowed;
+  for (int id = 0; id < workers; id++) CPU_CLR(cores[id], &free);
+  if (CPU_COUNT(&free) && !sched_setaffinity(0, sizeof free, &free)) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
 typedef struct { unsigned spins; int64_t since; } Wait;
 
 /* One more moment of waiting. Returns how many nanoseconds it has lasted, or zero while that is very few.
@@ -55,7 +68,10 @@ static int64_t relax(Wait* wait, int id, int workers) {
 #endif
   if (++wait->spins < SPINS) return 0;
   if (wait->spins == SPINS) wait->since = nanoseconds();
-  if (shares_core(id, workers)) sched_yield();
+  if (shares_core(id, workers)) {
+    if (id) move_away(workers);
+    sched_yield();
+  }
   return nanoseconds() - wait->since + 1;
 }
 

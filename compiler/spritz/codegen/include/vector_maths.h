@@ -2,43 +2,46 @@
 
 #define HORNER(sum, x, c) sum = vf_fma(sum, x, vf_all(c))
 
-/* Splits x into n ln 2 + r and returns e^r - 1. */
-INLINE vf exp_reduced(vf x, vi* n) {
-  const vf shifter = vf_all(0x1.8p23f); /* Adding it rounds to an integer, held in the low bits. */
+/* Splits x into n ln 2 + r and returns e^r - 1. The low bits of `biased` are n + 127. */
+INLINE vf exp_reduced(vf x, vi* biased) {
+  const vf shifter = vf_all(0x1.8p23f + 127); /* Adding it rounds to an integer, held in the low bits. */
   vf shifted = vf_fma(x, vf_all(1.44269504f), shifter), whole = shifted - shifter;
   vf r = vf_fma(whole, vf_all(-0x1.62e4p-1f), x);
   r = vf_fma(whole, vf_all(-0x1.7f7d1cp-20f), r);
-  *n = (vi)shifted - (vi)shifter;
-  vf sum = vf_all(1.393453425e-3f);
-  HORNER(sum, r, 8.363769614e-3f);
-  HORNER(sum, r, 4.166645687e-2f);
-  HORNER(sum, r, 1.666657340e-1f);
-  HORNER(sum, r, 0.5f);
-  return vf_fma(sum, r * r, r);
+  *biased = (vi)shifted;
+  /* In pairs, since a gated cell waits for these one after another. */
+  vf square = r * r, low = vf_fma(r, vf_all(1.666657340e-1f), vf_all(0.5f));
+  vf high = vf_fma(square, vf_all(1.393453425e-3f), vf_fma(r, vf_all(8.363769614e-3f), vf_all(4.166645687e-2f)));
+  return vf_fma(vf_fma(high, square, low), square, r);
 }
 
-INLINE vf power_of_two(vi n) { return (vf)((n + 127) << 23); }
+INLINE vf power_of_two(vi biased) { return (vf)(biased << 23); }
 
 INLINE vf vf_exp(vf x) {
-  vi n;
-  vf part = exp_reduced(vf_at_least(vf_at_most(x, vf_all(89.f)), vf_all(-104.f)), &n);
-  vf half = power_of_two(n >> 1); /* In two steps, to reach subnormals and infinity. */
-  return vf_fma(part, half, half) * power_of_two(n - (n >> 1));
+  vi biased;
+  vf part = exp_reduced(vf_at_least(vf_at_most(x, vf_all(89.f)), vf_all(-104.f)), &biased);
+  vi half = (biased + 127) >> 1; /* In two steps, to reach subnormals and infinity. */
+  return vf_fma(part, power_of_two(half), power_of_two(half)) * power_of_two(biased + 127 - half);
 }
 
-INLINE vf vf_sigmoid(vf x) { return 1.f / (1.f + vf_exp(-x)); }
+/* What would be subnormal is zero. */
+INLINE vf vf_sigmoid(vf x) {
+  vi biased;
+  vf part = exp_reduced(vf_at_least(vf_at_most(-x, vf_all(88.7f)), vf_all(-20.f)), &biased);
+  return 1.f / vf_fma(part + 1.f, power_of_two(biased), vf_all(1.f));
+}
 
 INLINE vf vf_tanh(vf x) {
-  vi n;
+  vi biased;
   vf size = vf_at_most(vf_abs(x), vf_all(10.f));
-  vf part = exp_reduced(size + size, &n), scale = power_of_two(n);
-  vf grown = vf_fma(part, scale, scale - 1.f); /* e^2x - 1, without cancellation near zero. */
-  return vf_with_sign(grown / (grown + 2.f), x);
+  vf part = exp_reduced(size + size, &biased), scale = power_of_two(biased);
+  /* (e^2x - 1) / (e^2x + 1), without cancellation near zero */
+  return vf_with_sign(vf_fma(part, scale, scale - 1.f) / vf_fma(part, scale, scale + 1.f), x);
 }
 
 INLINE vf vf_expm1(vf x) {
-  vi n;
-  vf part = exp_reduced(x, &n), scale = power_of_two(n);
+  vi biased;
+  vf part = exp_reduced(x, &biased), scale = power_of_two(biased);
   return vf_with_sign(vf_abs(vf_select(vf_abs(x) < 20.f, vf_fma(part, scale, scale - 1.f), vf_exp(x) - 1.f)), x);
 }
 
