@@ -168,7 +168,8 @@ class CpuRoutine(RoutineRenderer):
 
     @contextmanager
     def trip(self, step: Repeat) -> Iterator[None]:
-        self.out.line("poll_status(w);")
+        if self.plan.may_run_long:
+            self.out.line("poll_status(w);")
         yield
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 
-from spritz.codegen.scalar import INFIX, Scalars, cast_text, library_function, operator_text
+from spritz.codegen.scalar import INFIX, Scalars, c_type, library_function, operator_text
 from spritz.codegen.writer import Writer
 from spritz.ir.algebra import TRUE, all_of, conjuncts, substitute
 from spritz.ir.expr import Apply, Const, Expr, Linear, Var, is_apply, walk
@@ -29,17 +29,13 @@ def _vector_type(expr: Expr) -> str | None:
     return VECTOR_TYPES.get(expr.dtype)
 
 
-def _stored(assign: Assign) -> Expr:
-    """What is computed as a vector: a last cast to a type without vectors happens lane by lane."""
-    value = assign.value
-    return value.args[0] if is_apply(value, "cast") and value.dtype not in VECTOR_TYPES else value
-
-
 def is_vectorisable(writes: Writes) -> bool:
     """If not, the loop is left to the C compiler."""
-    return all(
-        _vector_type(_stored(assign)) and (assign.value.dtype in VECTOR_TYPES or _stored(assign) is not assign.value)
-        for assign in writes.assigns
+    if any(assign.combiner and assign.value.dtype not in VECTOR_TYPES for assign in writes.assigns):
+        return False
+    values = walk((assign.value for assign in writes.assigns), lambda node: not isinstance(node, Read))
+    return any(node.dtype in VECTOR_TYPES and node.vars for node in values) or all(
+        assign.value.dtype in VECTOR_TYPES for assign in writes.assigns
     )
 
 
@@ -114,12 +110,33 @@ class Vectors:
             return "RAMP"
         if self._has_vector_form(node):
             return self.out.define(kind, self._text(node, kind, [self.names[arg] for arg in node.args]))
-        if isinstance(node, Read) and node.dtype in VECTOR_TYPES and stride_along(node.offset, self.lane) == 1:
-            return self.out.define(kind, self._load(node.source, node.offset, node.mask))
-        result = self.out.define(kind, "{0}")
+        if isinstance(node, Read) and (stride := stride_along(node.offset, self.lane)) is not None:
+            if node.dtype in VECTOR_TYPES and stride == 1:
+                return self.out.define(kind, self._load(node.source, node.offset, node.mask))
+            if (
+                node.mask is TRUE
+                and not self.active
+                and (node.dtype in VECTOR_TYPES or (stride == 1 and node.dtype == BOOL))
+            ):
+                first = self.out.define(f"const {c_type(node.dtype)}*", self._address(node.source, node.offset))
+                elements = ", ".join(f"{first}[{lane * stride}]" for lane in range(self.lanes))
+                return self.out.define(kind, f"load_flags({first})" if node.dtype == BOOL else f"{{{elements}}}")
+        values = self._lane_by_lane(node, "float" if kind == "vf" else "int32_t")
+        return self.out.define(kind, f"{'-' * (node.dtype == BOOL)}*({kind}*){values}")
+
+    def _lane_by_lane(self, expr: Expr, element_type: str) -> str:
+        """An array of `expr` in each lane. Those of its parts that have a vector form are computed as vectors."""
+
+        def is_vector(node: Expr) -> bool:
+            return node is not expr and bool(_vector_type(node)) and node.dtype != INT64 and self._has_vector_form(node)
+
+        parts = filter(is_vector, walk([expr], lambda node: not is_vector(node) and not isinstance(node, Read)))
+        known = {part: f"({'-' * (part.dtype == BOOL)}{self(part)}[{self.lane.name}])" for part in parts}
+        values = self.out.define_array(element_type, self.lanes)
         with self._each_lane() as scalars:
-            self.out.line(f"{result}[{self.lane.name}] = {'-' * (node.dtype == BOOL)}{scalars(node)};")
-        return result
+            scalars.names |= known
+            self.out.line(f"{values}[{self.lane.name}] = {scalars(expr)};")
+        return values
 
     @contextmanager
     def _each_lane(self) -> Iterator[Scalars]:
@@ -204,16 +221,19 @@ class Vectors:
             text = f"{element} = {operator_text(assign.combiner, slot.dtype, [element, total])};"
             return lambda: self.out.line(condition + text)
 
-        vector, where = self(_stored(assign)), self(assign.mask)
+        if slot.dtype == BOOL and assign.mask is TRUE and not self.active and stride_along(offset, self.lane) == 1:
+            text = f"store_flags({self._address(slot, offset)}, {self(value)});"
+            return lambda: self.out.line(text)
+
+        values = self(value) if slot.dtype in VECTOR_TYPES else self._lane_by_lane(value, c_type(slot.dtype))
+        where = "" if assign.mask is TRUE else f"if ({self(assign.mask)}[{self.lane.name}]) "
 
         def scatter() -> None:
             with self._each_lane() as scalars:
-                element, new = scalars.element(slot, scalars(offset)), f"{vector}[{self.lane.name}]"
-                if (source := _stored(assign).dtype) != slot.dtype:
-                    new = cast_text(f"-{new}" if source == BOOL else new, source, slot.dtype)
+                element, new = scalars.element(slot, scalars(offset)), f"{values}[{self.lane.name}]"
                 if assign.combiner:
                     new = operator_text(assign.combiner, slot.dtype, [element, new])
-                self.out.line(f"if ({where}[{self.lane.name}]) {element} = {new};")
+                self.out.line(f"{where}{element} = {new};")
 
         return scatter
 

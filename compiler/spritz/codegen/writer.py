@@ -36,5 +36,11 @@ class Writer:
         self.line(f"{c_type} {name} = {text};")
         return name
 
+    def define_array(self, c_type: str, length: int) -> str:
+        """A new array of zeros."""
+        name = f"x{next(self._numbers)}"
+        self.line(f"{c_type} {name}[{length}] = {{0}};")
+        return name
+
     def __str__(self) -> str:
         return "\n".join(self.lines) + "\n"

@@ -38,7 +38,7 @@ def cpu_kernel(workload: Workload, cpu: Cpu, threads: int, trace: Trace | None =
     kernel = lower(nest, add_prefetches)
     # Weights that overflow a worker's cache evict each other in order. Going back starts with those still there.
     weights = sum(packing.slot.type.nbytes for packing in kernel.packings) / threads
-    alternates = kernel.is_parallel and 0.55 * cpu.private_cache < weights < 4 * cpu.private_cache
+    alternates = kernel.is_parallel and 0.55 * cpu.private_cache < weights < 8 * cpu.private_cache
     return replace(kernel, shares=worker_shares(nest, threads), alternates=alternates)
 
 

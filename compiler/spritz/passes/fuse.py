@@ -1,7 +1,8 @@
 """Fusion: fewer kernels, and tensors that never reach memory.
 
 Two moves are repeated. A tensor with one user is *inlined* there, if no element is then computed twice; that
-is how a matmul gets its epilogue. Operations over the same points are *merged* into one with several results.
+is how a matmul gets its epilogue. A very cheap one may be inlined in a few users.
+Operations over the same points are *merged* into one with several results.
 Neither move may make anything be read after an update has taken its memory, which would cost a copy.
 """
 
@@ -11,7 +12,7 @@ from dataclasses import replace
 
 from spritz.ir.algebra import TRUE, in_range, substitute
 from spritz.ir.aliasing import overwrites_safely
-from spritz.ir.cost import points
+from spritz.ir.cost import instructions, points, touched_bytes
 from spritz.ir.expr import Expr, loads, reductions, walk
 from spritz.ir.graph import Compute, Graph, Op, Region
 from spritz.ir.index import is_affine, is_injective
@@ -21,6 +22,7 @@ from spritz.passes.inlining import consumed, inline, is_definition, users_in
 
 _MAX_NODES = 400  # Of one operation; it bounds the time that the C compiler takes for a kernel.
 _MAX_REDUCTIONS = 16
+_MAX_REPEATS, _REPEAT_BYTES = 3, 16 << 10
 _WINDOW = 48  # How far back a partner for merging is sought.
 
 
@@ -56,19 +58,31 @@ def _inline_single_uses(region: Region) -> bool:
         if not isinstance(producer, Compute) or not is_definition(producer):
             continue
         (result,) = producer.results
-        user = users[result][0] if len(users[result]) == 1 else None
-        if not isinstance(user, Compute) or result in user.bases or not _computes_once(producer, user):
+        readers = [user for user in users[result] if isinstance(user, Compute) and result not in user.bases]
+        if len(readers) < len(users[result]) or len(readers) > (_MAX_REPEATS if _is_cheap(producer) else 1):
             continue
+        if not readers or not all(_computes_once(producer, user) for user in readers):
+            continue
+        last = max(places[user] for user in readers)
         sources = producer.arguments()
-        if any(places[producer] < place < places[user] for source in sources for place in consumers.get(source, ())):
+        if any(places[producer] < place < last for source in sources for place in consumers.get(source, ())):
             continue
-        fused = replace(user)
-        inline(fused, {result: producer})
-        if _is_acceptable(fused):
-            user.stores, user.origin = fused.stores, _joined(producer, user)
+        fused = {user: replace(user) for user in readers}
+        for op in fused.values():
+            inline(op, {result: producer})
+        if all(map(_is_acceptable, fused.values())):
+            for user, op in fused.items():
+                user.stores, user.origin = op.stores, _joined(producer, user)
             inlined.add(producer)
     region.ops = [op for op in ops if op not in inlined]
     return bool(inlined)
+
+
+def _is_cheap(producer: Compute) -> bool:
+    """Whether computing a large tensor again takes no longer than reading it back: ``matrix + row``."""
+    value, nbytes = producer.stores[0].value, producer.results[0].type.nbytes
+    is_light = not value.reduces and instructions([value]) <= 2 and nbytes >= _REPEAT_BYTES
+    return is_light and sum(map(touched_bytes, producer.loads())) <= 1.25 * nbytes
 
 
 def _computes_once(producer: Compute, user: Compute) -> bool:

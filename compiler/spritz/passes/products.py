@@ -132,7 +132,10 @@ def _split_long(builder: Builder, op: Compute, node: Reduce, definitions: Defini
     depth = next(d for d in range(len(node.axes)) if points(node.axes[: d + 1]) >= wanted)
     whole, cut, rest = node.axes[:depth], node.axes[depth], node.axes[depth + 1 :]
     size = -(-cut.extent // -(-wanted // points(whole)))
-    size = -(-size // 16) * 16 if not rest else size
+    step = 1 if rest else 16
+    sizes = [step * count for count in range(-(-size // step), 0, -1)]
+    # An even number of parts falls to the workers as the tensor itself does.
+    size = next((size for size in sizes if -(-cut.extent // size) % 2 == 0), sizes[0])
     parts = [*(Var(f"part{n}", axis.extent) for n, axis in enumerate(whole)), Var("part", -(-cut.extent // size))]
 
     def term(offset: Expr, *inner: Expr) -> Expr:

@@ -14,7 +14,7 @@ from spritz.runtime.executable import Executable
 from spritz.runtime.memory import allocate, place_weights
 from spritz.runtime.toolchain import load_library
 from spritz.schedule.binding import Binding
-from spritz.schedule.plan import Invoke, Plan, Repeat, Space
+from spritz.schedule.plan import Plan, Space
 from spritz.schedule.report import explain
 
 _STACK_BYTES = 4096 * MAX_CALL_DEPTH
@@ -46,7 +46,7 @@ class CpuProgram(Executable):
             stack_bytes=recursive * _STACK_BYTES,
             max_depth=depth,
             workers=plan.workers,
-            interruptible=any(isinstance(step, Repeat | Invoke) for step in plan.steps()),
+            interruptible=plan.may_run_long,
         )
         # Each call takes a workspace, so that threads need no lock and a fork cannot leave one held.
         self._idle = [self._workspace()]

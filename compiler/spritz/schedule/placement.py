@@ -8,9 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from spritz.ir.cost import touched_bytes
 from spritz.ir.graph import Compute
 from spritz.ir.index import colliding_axes
 from spritz.schedule.plan import Buffer, Invoke, Plan, Repeat, Step, walk_steps
+
+_FETCH_BYTES = 24 << 10
 
 
 def can_split(op: Compute) -> bool:
@@ -27,6 +30,13 @@ def place(plan: Plan, workers: int, pays_to_split: Callable[[Compute], bool], pr
     parallel = [loop for loop in parallel if loop.parallel]
     team_tasks = [task for task in plan.tasks() if task not in alone]
     split = {task for task in team_tasks if workers > 1 and can_split(task.op) and pays_to_split(task.op)}
+    scattered = {buffer for task in split for buffer in task.writes() if buffer.nbytes > _FETCH_BYTES}
+    for task in team_tasks:
+        # Fetching the other workers' parts of a large tensor takes longer than a barrier does.
+        fetched = sum(touched_bytes(node) for node in task.op.loads() if task.buffers[node.source] in scattered)
+        if fetched > _FETCH_BYTES and can_split(task.op):
+            split.add(task)
+            scattered.update(task.writes())
     plan.workers = workers if split or parallel else 1
 
     # Buffers in one group are all shared or all private.

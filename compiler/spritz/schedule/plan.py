@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from spritz.ir.cost import cycles
 from spritz.ir.graph import Compute
 from spritz.ir.index import row_major_strides
 from spritz.ir.value import Type, Value
+
+_PATIENCE_CYCLES = 1e7  # Far below a second, since scalar code takes many times the estimate.
 
 Space = Literal["shared", "private", "input", "output", "constant"]
 """``shared`` is one copy for the team and ``private`` one for each worker. A routine's caller owns its
@@ -152,6 +157,16 @@ def walk_steps(steps: Sequence[Step]) -> Iterator[Step]:
             yield from walk_steps(body)
 
 
+def _most_cycles(steps: Sequence[Step]) -> float:
+    total = 0.0
+    for step in steps:
+        if isinstance(step, Invoke) or (isinstance(step, Repeat) and step.trips.data is None):
+            return math.inf
+        trips = max(int(np.asarray(step.trips.data)), 1) if isinstance(step, Repeat) else 1
+        total += trips * (1 + sum(map(_most_cycles, step.bodies)) + (cycles(step.op) if isinstance(step, Task) else 0))
+    return total
+
+
 @dataclass(eq=False)
 class Routine:
     """The main program or a function. A call's frames start where its caller's end."""
@@ -187,6 +202,11 @@ class Plan:
 
     def steps(self) -> Iterator[Step]:
         return (step for routine in self.routines for step in walk_steps(routine.steps))
+
+    @cached_property
+    def may_run_long(self) -> bool:
+        """Whether a call could outlast a user's patience, and so must listen for Ctrl-C."""
+        return _most_cycles(self.main.steps) > _PATIENCE_CYCLES
 
     def tasks(self) -> list[Task]:
         return [step for step in self.steps() if isinstance(step, Task)]

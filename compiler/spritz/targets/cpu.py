@@ -70,11 +70,11 @@ def passes(settings: Settings) -> list[Pass]:
         (options.unroll and across_control, "split_states", split_states),
         (True, "split_concatenations", split_concatenations),
         (options.tabulate and across_control, "tabulate", tabulate_products),
-        (True, "split_long_reductions", split_long_reductions),
         (options.hoist, "hoist", hoist_invariants),
         (options.distribute and across_control, "distribute", distribute_loops),
         (options.batch_calls and across_control, "batch_calls", batch_recursion),
         (options.fuse, "fuse", fuse),
+        (True, "split_long_reductions", split_long_reductions),
         (options.winograd, "winograd", partial(use_winograd, spared=partial(is_chosen, settings.offloads))),
         (
             options.level in ("auto", "worker"),

@@ -49,6 +49,12 @@ INLINE void vf_store_where(void* p, vf x, vi mask) {
 INLINE vi vi_load_where(const void* p, vi mask) { return (vi)vf_load_where(p, mask); }
 INLINE void vi_store_where(void* p, vi x, vi mask) { vf_store_where(p, (vf)x, mask); }
 
+/* Between masks and booleans in memory, by halves, which compilers have instructions for. */
+typedef int16_t vs __attribute__((vector_size(2 * LANES)));
+typedef int8_t vb __attribute__((vector_size(LANES), aligned(1), may_alias));
+INLINE vi load_flags(const void* p) { return __builtin_convertvector(__builtin_convertvector(*(vb*)p, vs), vi) != 0; }
+INLINE void store_flags(void* p, vi mask) { *(vb*)p = __builtin_convertvector(__builtin_convertvector(-mask, vs), vb); }
+
 /* Programs are built without contraction, so that a * b + c rounds twice as in eager. Sums ask for this. */
 #if defined __clang__ && __has_builtin(__builtin_elementwise_fma) && (defined __FMA__ || defined __aarch64__)
 INLINE vf vf_fma(vf a, vf b, vf c) { return __builtin_elementwise_fma(a, b, c); }
