@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from spritz.hardware import Gpu
+from spritz.ir.cost import cycles
 from spritz.ir.interpreter import MAX_CALL_DEPTH
 from spritz.kernels.access import Slot
 from spritz.kernels.gpu.lower import GpuKernel, shared_size
@@ -82,6 +84,9 @@ class Grid:
     near_frames: int = 0
     resident: dict[Task, dict[Slot, int]] = field(default_factory=dict)
     """Where in shared memory each block keeps its share of a task's weights."""
+    kept: dict[Task, list[Slot]] = field(default_factory=dict)
+    """`resident` without the tasks that use another's copy."""
+    resident_bytes: int = 0
     shared_bytes: int = 0
 
     @property
@@ -89,11 +94,36 @@ class Grid:
         return self.tile_bytes + self.private_bytes
 
 
+def share_team(plan: Plan) -> None:
+    """In a loop, tasks with no barrier between them divide the blocks by their work.
+
+    Each block then waits for one task's operands in a trip, and not for those of all in turn.
+    """
+    for loop in plan.steps():
+        for is_plain, run in itertools.groupby(loop.body if isinstance(loop, Repeat) else [], _is_plain):
+            starts: dict[Task, float] = {}
+            total = _side_by_side(list(run), lambda task: cycles(task.op), starts)
+            if is_plain and any(starts.values()):
+                for task in starts:
+                    task.team = max(int(plan.workers * cycles(task.op) / total + 1e-6), 1)
+
+
+def _is_plain(step: Step) -> bool:
+    return not any(isinstance(inner, Barrier | Repeat | Invoke) for inner in walk_steps([step]))
+
+
 def plan_grid(plan: Plan, binding: Binding, gpu: Gpu, options: Options) -> Grid:
-    blocks = min(plan.workers, max(_widths(plan, binding), default=1))
+    starts: dict[Task, float] = {}
+    for routine in plan.routines:
+        _side_by_side(routine.steps, lambda task: kernel_of(binding, task).tasks, starts)
+    widths = [int(start) + kernel_of(binding, task).tasks for task, start in starts.items()]
+    for loop in (step for step in plan.steps() if isinstance(step, Repeat) and step.parallel):
+        widths.append(plan.workers if loop.trips.data is None else int(loop.trips.data))
+    blocks = min(plan.workers, max([1, *widths]))
+    shifts = {task: int(start) % blocks for task, start in starts.items()}
     per_thread = _per_thread(plan, binding)
     tile_bytes = max((kernel_of(binding, task).shared_bytes for task in plan.tasks()), default=0)
-    grid = Grid(blocks, Frames.of(plan, blocks), options.stack, per_thread, _shifts(plan, binding, blocks), tile_bytes)
+    grid = Grid(blocks, Frames.of(plan, blocks), options.stack, per_thread, shifts, tile_bytes)
 
     limit = gpu.shared_bytes - _COMPILER_BYTES
     own = [buffer for buffer in plan.main.buffers() if buffer.space == "private" and buffer not in per_thread]
@@ -106,15 +136,6 @@ def plan_grid(plan: Plan, binding: Binding, gpu: Gpu, options: Options) -> Grid:
     if options.resident:
         _keep_weights(grid, plan, binding, limit)
     return grid
-
-
-def _widths(plan: Plan, binding: Binding) -> Iterator[int]:
-    """How many blocks each step could keep busy."""
-    for step in plan.steps():
-        if isinstance(step, Task):
-            yield kernel_of(binding, step).tasks
-        elif isinstance(step, Repeat) and step.parallel:
-            yield plan.workers if step.trips.data is None else max(int(step.trips.data), 1)
 
 
 def _per_thread(plan: Plan, binding: Binding) -> set[Buffer]:
@@ -131,15 +152,21 @@ def _per_thread(plan: Plan, binding: Binding) -> set[Buffer]:
     return scalars
 
 
-def _shifts(plan: Plan, binding: Binding, blocks: int) -> dict[Task, int]:
-    shifts, busy = {}, 0
-    for step in plan.steps():
+def _side_by_side(
+    steps: Sequence[Step], size: Callable[[Task], float], starts: dict[Task, float], at: float = 0
+) -> float:
+    """Lay split tasks of these sizes next to each other from `at`, starting again after each barrier.
+
+    Fills in `starts`, and returns where the last ends. The arms of a branch lie over each other.
+    """
+    for step in steps:
         if isinstance(step, Barrier):
-            busy = 0
+            at = 0
         elif isinstance(step, Task) and step.placement == "split":
-            shifts[step] = busy
-            busy = (busy + kernel_of(binding, step).tasks) % blocks
-    return shifts
+            starts[step] = at
+            at += size(step)
+        at = max((_side_by_side(body, size, starts, at) for body in step.bodies), default=at)
+    return at
 
 
 def expected_runs(plan: Plan) -> dict[Task, float]:
@@ -177,11 +204,21 @@ def _keep_weights(grid: Grid, plan: Plan, binding: Binding, limit: int) -> None:
                 users[key].append((task, slot))
                 sizes[key] = shared_size(share.size * slot.dtype.itemsize)
     reads = {key: sum(runs[task] for task, _ in found) for key, found in users.items()}
+    tops = [0] * grid.blocks
     for key in sorted(users, key=reads.__getitem__, reverse=True):
-        if reads[key] > 2 and grid.shared_bytes + sizes[key] <= limit:
-            for task, slot in users[key]:
-                grid.resident.setdefault(task, {})[slot] = grid.shared_bytes
-            grid.shared_bytes += sizes[key]
+        first, slot = users[key][0]
+        shift = grid.shifts.get(first, 0)
+        keepers = [(shift + task) % grid.blocks for task in range(kernel_of(binding, first).tasks)]
+        keepers = list(range(grid.blocks)) if first.placement == "replicated" else keepers
+        start = max(tops[block] for block in keepers)
+        if reads[key] > 2 and grid.shared_bytes + start + sizes[key] <= limit:
+            grid.kept.setdefault(first, []).append(slot)
+            for task, _ in users[key]:
+                grid.resident.setdefault(task, {})[slot] = grid.shared_bytes + start
+            for block in keepers:
+                tops[block] = start + sizes[key]
+    grid.resident_bytes = max(tops)
+    grid.shared_bytes += grid.resident_bytes
 
 
 def is_unbounded(step: Step) -> bool:

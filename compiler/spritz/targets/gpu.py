@@ -14,6 +14,8 @@ from spritz.hardware import GPUS, Gpu
 from spritz.ir.cost import cycles
 from spritz.ir.graph import Graph
 from spritz.kernels.gpu.schedule import gpu_kernel
+from spritz.kernels.lower import Kernel
+from spritz.kernels.workload import Workload
 from spritz.passes.distribute import distribute_loops
 from spritz.passes.fuse import fuse
 from spritz.passes.hoist import hoist_invariants
@@ -23,6 +25,7 @@ from spritz.passes.recursion import batch_recursion
 from spritz.passes.simplify import simplify
 from spritz.passes.speculate import speculate
 from spritz.passes.team import Team
+from spritz.passes.wavefront import skew_recurrences
 from spritz.passes.workers import slice_for_workers
 from spritz.runtime.executable import Executable
 from spritz.runtime.gpu.drivers import open_device
@@ -30,8 +33,8 @@ from spritz.runtime.gpu.loaded import NativeHost, OneKernel, PythonHost
 from spritz.runtime.gpu.program import GpuProgram, Summary
 from spritz.schedule.barriers import count_barriers, insert_barriers
 from spritz.schedule.binding import Binding
-from spritz.schedule.grid import expected_runs, kernel_of, plan_grid
-from spritz.schedule.plan import Plan
+from spritz.schedule.grid import expected_runs, kernel_of, plan_grid, share_team
+from spritz.schedule.plan import Plan, Task
 from spritz.schedule.report import explain
 from spritz.schedule.scheduler import schedule
 from spritz.targets.settings import Settings
@@ -60,7 +63,17 @@ class _Machine:
         return plan
 
     def bind(self, plan: Plan) -> Binding:
-        return Binding(plan, lambda workload, split: gpu_kernel(workload, self.gpu, self.workers if split else 1))
+        share_team(plan)
+        return _GpuBinding(plan, self)
+
+
+class _GpuBinding(Binding):
+    def __init__(self, plan: Plan, machine: _Machine) -> None:
+        self.gpu = machine.gpu
+        super().__init__(plan, lambda workload, split: gpu_kernel(workload, self.gpu, machine.workers if split else 1))
+
+    def kernel(self, task: Task, workload: Workload) -> Kernel:
+        return gpu_kernel(workload, self.gpu, task.team) if task.team else super().kernel(task, workload)
 
 
 def _machine(settings: Settings) -> _Machine:
@@ -93,6 +106,11 @@ def passes(settings: Settings) -> list[Pass]:
         (options.tabulate and across_control, "tabulate", tabulate_products),
         (True, "split_long_reductions", split_long_reductions),
         (options.hoist, "hoist", hoist_invariants),
+        (
+            options.wavefront and in_one_kernel,
+            "wavefront",
+            partial(skew_recurrences, is_large=machine.team.pays_to_split),
+        ),
         (options.distribute and across_control, "distribute", distribute_loops),
         (options.batch_calls and across_control, "batch_calls", batch_recursion),
         (options.fuse, "fuse", fuse),
@@ -137,16 +155,13 @@ def generate(graph: Graph, settings: Settings) -> Executable:
 def _one_kernel(graph: Graph, plan: Plan, machine: _Machine, settings: Settings) -> Executable:
     binding = machine.bind(plan)
     grid = plan_grid(plan, binding, machine.gpu, settings.options)
-    resident = grid.shared_bytes - min(
-        (at for kept in grid.resident.values() for at in kept.values()), default=grid.shared_bytes
-    )
     return GpuProgram(
         graph,
         render_program(plan, binding, grid, machine.gpu),
         machine.gpu,
         settings.emulate,
         partial(OneKernel, plan=plan, binding=binding, grid=grid),
-        Summary("device", len(binding.kernels), _barriers(plan), grid.blocks, grid.shared_bytes, resident),
+        Summary("device", len(binding.kernels), _barriers(plan), grid.blocks, grid.shared_bytes, grid.resident_bytes),
         explain(plan, binding, "device"),
     )
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Container
+
+import numpy as np
 
 from spritz.codegen.kernel import KernelRenderer
 from spritz.codegen.scalar import Scalars, c_type, operator_text
@@ -14,11 +17,12 @@ from spritz.ir.expr import Apply, Const, Expr, Linear, Var, is_apply
 from spritz.ir.index import integer, mod, stride_along
 from spritz.ir.value import BOOL, INT64, is_float
 from spritz.kernels.access import Read, Slot, reads
-from spritz.kernels.gpu.lower import GpuKernel
+from spritz.kernels.gpu.lower import SHARED_ALIGNMENT, GpuKernel
 from spritz.kernels.gpu.threads import all_writes, is_team_loop
 from spritz.kernels.nest import Assign
 from spritz.kernels.statements import Body, Prefetch, Range, Sync, Tasks, Writes
 
+WEIGHT_UNIT = SHARED_ALIGNMENT
 _NARROW = 2**31 - 1
 
 
@@ -57,9 +61,23 @@ class GpuKernelRenderer(KernelRenderer):
         self.in_memory = {*kernel.params, *kernel.shared} - self.values
         self.team: list[Var] = []  # The thread loops that are open.
 
-    def function(self, name: str, inline: bool) -> None:
-        params = ", ".join(["int worker", *map(self._parameter, self.kernel.params)])
-        with self.out.block(f"{'INLINE' if inline else 'OUTLINE'} void {name}({params})"):
+    def function(self, name: str, resident: Container[Slot] | None = None) -> None:
+        """Without `resident` the function is to be a whole kernel's body, and takes constants by address.
+
+        Otherwise it takes their offsets, in ``weights`` or in shared memory and in units of `WEIGHT_UNIT`: a
+        loop would compute all its addresses ahead, and run out of registers to hold them.
+        """
+        placed = [slot for slot in self.kernel.params if slot.is_constant and resident is not None]
+        params = [
+            f"unsigned {slot.name}_at" if slot in placed else self._parameter(slot) for slot in self.kernel.params
+        ]
+        leading = ["int worker", *["const char* weights"] * (resident is not None)]
+        qualifier = "INLINE" if resident is None or self.kernel.is_scalar else "OUTLINE"
+        with self.out.block(f"{qualifier} void {name}({', '.join([*leading, *params])})"):
+            for slot in placed:
+                base, unit = ("block_memory", "u") if slot in (resident or ()) else ("weights", "ull")
+                address = f"({c_type(slot.dtype)}*)({base} + {slot.name}_at * {WEIGHT_UNIT}{unit})"
+                self.out.line(f"{self._parameter(slot)} = {address};")
             for slot, offset in self.kernel.shared.items():
                 pointer = f"{c_type(slot.dtype)}*"
                 self.out.line(f"{pointer} {slot.name} = ({pointer})(block_memory + {offset});")
@@ -81,7 +99,8 @@ class GpuKernelRenderer(KernelRenderer):
 
     def declare(self, slot: Slot) -> None:
         if slot not in self.kernel.shared:
-            super().declare(slot)
+            # Left unset, it would count as live from one uTask to the next in the threads that never write it.
+            self.out.line(f"{c_type(slot.dtype)} {slot.name}[{slot.type.size}] = {{}};")
 
     def body(self, body: Body) -> None:
         for statement in body:
@@ -118,7 +137,7 @@ class GpuKernelRenderer(KernelRenderer):
         count = points(self.team)
         # A shuffle needs its whole warp, so the spare threads repeat the work of the others.
         shuffles = any(writes.init for writes, _ in all_writes(loop.body))
-        running = max(count, self.gpu.warp) if shuffles else count
+        running = count + -count % self.gpu.warp if shuffles else count
         with self.out.block(f"if (threadIdx.x < {running})" if running < self.gpu.threads else ""):
             self.unflatten(f"(threadIdx.x % {count})" if running > count else "threadIdx.x", self.team)
             self.body(loop.body)
@@ -152,19 +171,39 @@ class GpuKernelRenderer(KernelRenderer):
 
     def _across_threads(self, writes: Writes) -> None:
         """The innermost thread loop feeds the reduction, and lies within a warp."""
-        scalars, lane = self.scalars(), self.team[-1]
-        totals = [scalars(assign.value) for assign in writes.assigns]
-        for distance in (1 << level for level in range(lane.extent.bit_length() - 1)):
-            for place, assign in enumerate(writes.assigns):
-                assert assign.combiner is not None
-                dtype = assign.value.dtype
-                other = self.out.define(c_type(dtype), f"exchange<{c_type(dtype)}>({totals[place]}, {distance})")
-                combined = operator_text(assign.combiner, dtype, [totals[place], other])
-                totals[place] = self.out.define(c_type(dtype), combined)
-        with self.out.block(f"if ({lane.name} == 0 && threadIdx.x < {points(self.team)})"):
-            for assign, total in zip(writes.assigns, totals, strict=True):
+        scalars = self.scalars()
+        alike: dict[tuple[str | None, np.dtype], list[Assign]] = defaultdict(list)
+        for assign in writes.assigns:
+            alike[assign.combiner, assign.value.dtype].append(assign)
+        for (combiner, dtype), assigns in alike.items():
+            assert combiner is not None
+            totals = self._totals(combiner, dtype, [scalars(assign.value) for assign in assigns])
+            for assign, (total, lane) in zip(assigns, totals, strict=True):
                 assert isinstance(assign.target, Slot)
-                self.out.line(f"{scalars.element(assign.target, scalars(assign.index[0]))} = {total};")
+                element = scalars.element(assign.target, scalars(assign.index[0]))
+                self.out.line(
+                    f"if ({self.team[-1].name} == {lane} && threadIdx.x < {points(self.team)}) {element} = {total};"
+                )
+
+    def _totals(self, combiner: str, dtype: np.dtype, parts: list[str], distance: int = 1) -> list[tuple[str, int]]:
+        """For each of `parts`, a variable with its total over the lanes, and the lane that has it.
+
+        Two lanes divide their parts between them, so that each shuffle serves two totals.
+        """
+        lane, kind = self.team[-1], c_type(dtype)
+        if distance == lane.extent:
+            return [(part, 0) for part in parts]
+
+        def combined(kept: str, sent: str) -> str:
+            own, other = self.out.define(kind, kept), self.out.define(kind, f"exchange<{kind}>({sent}, {distance})")
+            return self.out.define(kind, operator_text(combiner, dtype, [own, other]))
+
+        if len(parts) % 2:
+            return self._totals(combiner, dtype, [combined(part, part) for part in parts], 2 * distance)
+        is_upper, pairs = f"{lane.name} & {distance}", zip(parts[::2], parts[1::2], strict=True)
+        halved = [combined(f"{is_upper} ? {b} : {a}", f"{is_upper} ? {a} : {b}") for a, b in pairs]
+        totals = self._totals(combiner, dtype, halved, 2 * distance)
+        return [(total, holder + upper) for total, holder in totals for upper in (0, distance)]
 
     def _whole(self, slot: Slot, offset: Expr, mask: Expr, lane: Var) -> tuple[Expr, Expr] | None:
         """The first offset and the one mask of an access that is a single aligned vector."""

@@ -88,28 +88,25 @@ def _device_functions(out: Writer, plan: Plan, binding: Binding, grid: Grid, gpu
     for kernel, resident in dict.fromkeys(variants.values()):
         names[kernel, resident] = name = f"kernel{binding.kernels[kernel]}" + f"_{seen[kernel]}" * bool(seen[kernel])
         seen[kernel] += 1
-        # Apart, each has the registers to itself, and is compiled once however often it is used.
-        GpuKernelRenderer(out, with_resident(kernel, resident), gpu).function(name, inline=kernel.is_scalar)
+        GpuKernelRenderer(out, with_resident(kernel, resident), gpu).function(name, resident)
     return {task: names[variant] for task, variant in variants.items()}
 
 
 def _keep_weights(out: Writer, main: GpuRoutine, gpu: Gpu) -> None:
     grid = main.grid
-    done: set[int] = set()
-    for task, places in grid.resident.items():
-        if done.issuperset(places.values()):
-            continue
-        done.update(places.values())
-        kernel = kernel_of(main.binding, task)
+    for task, slots in grid.kept.items():
+        kernel, places = kernel_of(main.binding, task), grid.resident[task]
         args = dict(zip(kernel.params, main.binding.launches[task].args, strict=True))
         renderer, worker = GpuKernelRenderer(out, kernel, gpu), f"({worker_number(grid, task)})"
         with out.block(f"if ({worker} < {kernel.tasks})"):
             renderer.unflatten(worker, task_vars(kernel))
             for slot, share in shares(kernel).items():
-                if slot in places:
+                if slot in slots:
                     source = f"{main.pointer(args[slot])} + {renderer.scalars()(share.start)}"
-                    out.line(f"keep_weights(block_memory + {places[slot]}, {source}, {share.size});")
-    if done:
+                    whole, rest = divmod(share.size * slot.dtype.itemsize, 16)
+                    piece, count = (c_type(slot.dtype), share.size) if rest else ("Vector<int32_t, 4>", whole)
+                    out.line(f"keep_weights<{piece}>({places[slot]}, {source}, {count});")
+    if grid.kept:
         main.sync()
 
 
@@ -118,7 +115,7 @@ def render_kernels(binding: Binding, gpu: Gpu) -> str:
     with translation_unit(gpu) as out:
         for kernel, number in binding.kernels.items():
             assert isinstance(kernel, GpuKernel)
-            GpuKernelRenderer(out, kernel, gpu).function(f"kernel{number}", inline=True)
+            GpuKernelRenderer(out, kernel, gpu).function(f"kernel{number}")
             args = [
                 f"{'*' * by_value(kernel, slot)}({c_type(slot.dtype)}*)args.at[{place}]"
                 for place, slot in enumerate(kernel.params)

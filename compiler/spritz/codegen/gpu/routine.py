@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from spritz.codegen.gpu.kernel import by_value
+from spritz.codegen.gpu.kernel import WEIGHT_UNIT, by_value
 from spritz.codegen.routine import RoutineRenderer
 from spritz.codegen.scalar import c_type
 from spritz.codegen.status import FIRST_FAULT, INTERRUPTED, TOO_DEEP
 from spritz.codegen.writer import Writer
 from spritz.schedule.binding import Binding, Weights
 from spritz.schedule.grid import NATIVE_STACK_BYTES, Grid, can_stop, is_unbounded, kernel_of, weight_offsets
-from spritz.schedule.plan import Barrier, Buffer, Invoke, Plan, Repeat, Routine, Step, Task
+from spritz.schedule.plan import Barrier, Buffer, Invoke, Plan, Repeat, Routine, Step, Task, walk_steps
 
 _SPARE_STACK_BYTES = 4 << 10  # For the last frame and the kernels that it calls.
 
@@ -22,7 +23,19 @@ def worker_number(grid: Grid, task: Task) -> str:
     if task.placement == "replicated":
         return "0"
     shift = grid.shifts.get(task)
-    return f"(blockIdx.x + {grid.blocks - shift}) % gridDim.x" if shift else "blockIdx.x"
+    return f"shifted_block({shift})" if shift else "blockIdx.x"
+
+
+def _alternating(routine: Routine) -> dict[Buffer, tuple[Repeat, Buffer]]:
+    """The shared tensors that trade places with one other, in one loop only."""
+    swaps = [(step, pair) for step in walk_steps(routine.steps) if isinstance(step, Repeat) for pair in step.swaps]
+    counts = Counter(buffer for _, pair in swaps for buffer in pair)
+    return {
+        one: (loop, other)
+        for loop, pair in swaps
+        for one, other in (pair, pair[::-1])
+        if counts[one] == counts[other] == 1 and one.space == "shared" and one.type.size > 1
+    }
 
 
 class GpuRoutine(RoutineRenderer):
@@ -38,6 +51,8 @@ class GpuRoutine(RoutineRenderer):
         self.grid, self.callees = grid, callees
         self.offsets, _ = weight_offsets(binding)
         self.can_stop = can_stop(plan)
+        self.alternating = _alternating(routine) if routine is plan.main else {}
+        self.turns: dict[Repeat, str] = {}
 
     def head(self) -> str:
         buffers = (*self.routine.inputs, *self.routine.outputs)
@@ -49,7 +64,30 @@ class GpuRoutine(RoutineRenderer):
     def function(self) -> None:
         with self.out.block(self.head()):
             self.declare_buffers()
+            self.declare_turns()
             self.steps(self.routine.steps)
+
+    def declare_turns(self) -> None:
+        """One bit for each loop tells where its alternating tensors are. Pointers would take four registers a pair."""
+        loops = dict.fromkeys(loop for loop, _ in self.alternating.values())
+        self.turns = {loop: self.out.define("bool", "false") for loop in loops}
+
+    def pointer(self, argument: Buffer | Weights) -> str:
+        if not isinstance(argument, Buffer) or argument.space != "shared":
+            return super().pointer(argument)
+        if argument in self.alternating:
+            loop, other = self.alternating[argument]
+            offset = f"({self.turns[loop]} ? {other.offset} : {argument.offset})"
+        elif len(argument.ring) == 1:
+            offset = f"({argument.offset})"
+        else:
+            return super().pointer(argument)
+        return f"({c_type(argument.type.dtype)}*)(shared + {'late' * (self.routine.frame['shared'] < 2**31)}{offset})"
+
+    def swap(self, loop: Repeat, pairs: Sequence[tuple[Buffer, Buffer]]) -> None:
+        super().swap(loop, [pair for pair in pairs if pair[0] not in self.alternating])
+        if loop in self.turns:
+            self.out.line(f"{self.turns[loop]} = !{self.turns[loop]};")
 
     def scratch(self, buffer: Buffer) -> str:
         if buffer in self.grid.per_thread:
@@ -80,15 +118,16 @@ class GpuRoutine(RoutineRenderer):
 
     def task(self, task: Task, args: list[str]) -> None:
         kernel, resident = kernel_of(self.binding, task), self.grid.resident.get(task, {})
-        for place, slot in enumerate(kernel.params):
-            if slot in resident:
-                args[place] = f"({c_type(slot.dtype)}*)(block_memory + {resident[slot]})"
+        for place, (slot, arg) in enumerate(zip(kernel.params, self.binding.launches[task].args, strict=True)):
+            if isinstance(arg, Weights):
+                args[place] = str(resident.get(slot, self.offsets[arg]) // WEIGHT_UNIT)
             elif by_value(kernel, slot):
                 args[place] = f"*{args[place]}"
         worker = worker_number(self.grid, task)
-        conditions = [f"{worker} == 0"] if task.placement != "replicated" and not kernel.is_parallel else []
+        has_idle_blocks = task.placement != "replicated" and kernel.tasks < self.grid.blocks
+        conditions = [f"{worker} < {kernel.tasks}"] if has_idle_blocks else []
         conditions += ["threadIdx.x == 0"] if kernel.is_scalar and self._is_for_block(task) else []
-        call = f"{self.callees[task]}({', '.join([worker, *args])});"
+        call = f"{self.callees[task]}({', '.join([worker, 'team.weights', *args])});"
         self.out.line(f"if ({' && '.join(conditions)}) {call}" if conditions else call)
 
     def set_index(self, index: Buffer, counter: str) -> None:

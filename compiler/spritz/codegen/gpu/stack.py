@@ -124,6 +124,7 @@ def render_with_stack(out: Writer, plan: Plan, binding: Binding, grid: Grid, cal
     for routine, renderer in renderers.items():
         with body.block("" if routine is plan.main else f"enter{renderer.number}:"):
             renderer.point_at_frames(list(renderer.names))
+            renderer.declare_turns()
             renderer.steps(routine.steps)
             if routine is plan.main:
                 body.line("return;")

@@ -18,4 +18,10 @@ INLINE unsigned load_acquired(unsigned* word) {
 INLINE void release_writes() {}
 INLINE void acquire_writes() {}
 
+/* Hides that a number is constant. Else a loop computes ahead all that follows from it, and runs out of registers. */
+INLINE unsigned late(unsigned number) {
+  asm volatile("" : "+r"(number));
+  return number;
+}
+
 INLINE void leave() { asm("exit;"); }

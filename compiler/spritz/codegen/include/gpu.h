@@ -34,10 +34,17 @@ template <class T> INLINE T exchange(T value, int distance) {
   return both.value;
 }
 
+/* This block's number when the count starts at the block `first`. */
+INLINE int shifted_block(unsigned first) {
+  int number = late(blockIdx.x) - first;
+  while (number < 0) number += gridDim.x;
+  return number;
+}
+
 /* Into shared memory, where they stay for the whole kernel. */
-template <class T> INLINE void keep_weights(char* to, const T* from, int count) {
+template <class Piece> OUTLINE void keep_weights(unsigned to, const void* __restrict from, int count) {
 #pragma unroll 8
-  for (int at = threadIdx.x; at < count; at += THREADS) ((T*)to)[at] = from[at];
+  for (int at = threadIdx.x; at < count; at += THREADS) ((Piece*)(block_memory + to))[at] = ((const Piece*)from)[at];
 }
 
 /* In host memory. The host sets `interrupt`, and the first block that stops sets `status`. */

@@ -20,4 +20,7 @@ INLINE unsigned load_acquired(unsigned* word) {
 INLINE void release_writes() { __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent"); }
 INLINE void acquire_writes() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent"); }
 
+/* What is the same in all threads takes no vector register here, so nothing needs hiding as in cuda.h. */
+INLINE unsigned late(unsigned number) { return number; }
+
 INLINE void leave() { __builtin_amdgcn_endpgm(); }

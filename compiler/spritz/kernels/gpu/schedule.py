@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from spritz.hardware import Gpu
@@ -10,7 +11,15 @@ from spritz.ir.value import is_float
 from spritz.kernels.blocks import OUTPUT, initial_nest
 from spritz.kernels.gpu.axes import COLUMNS, DEPTH, ROWS, as_products
 from spritz.kernels.gpu.lower import GpuKernel, lower_for_gpu
-from spritz.kernels.gpu.tiling import VECTOR, Layout, Operand, Split, Tiling, choose_tiling, combining_lanes
+from spritz.kernels.gpu.tiling import (
+    VECTOR,
+    Layout,
+    Operand,
+    Split,
+    Tiling,
+    choose_tiling,
+    combining_lanes,
+)
 from spritz.kernels.nest import Block, blocks
 from spritz.kernels.packing import is_packable
 from spritz.kernels.staging import operands
@@ -18,7 +27,7 @@ from spritz.kernels.trace import Trace, replay
 from spritz.kernels.workload import Workload
 
 _TOGETHER = 8  # Reductions that share their reads.
-_EARLY_REGISTERS = 80  # For what the output block loads before its first store.
+_OUTPUT_REGISTERS = 96  # For the sums, and what the output block loads before its first store.
 
 
 def gpu_kernel(workload: Workload, gpu: Gpu, workers: int) -> GpuKernel:
@@ -45,7 +54,7 @@ def gpu_trace(sums: Sequence[Block], output: Block, tiling: Tiling, gpu: Gpu, wo
     for block, split in zip(sums, tiling.splits, strict=True):
         own = {axis.name: f"{block.name}_{tile[axis.name]}" for axis in block.spatial if axis.name in tile}
         _reduce(trace, block, own, tiling, split, gpu)
-    _write(trace, output, tile, tiling.output)
+    _write(trace, output, tile, tiling.output, sum(len(block.body) for block in sums))
     return trace + [("bind", loop, "block") for loop in tasks if workers > 1]
 
 
@@ -112,7 +121,7 @@ def _load_together(
             first += "f"
         return first
 
-    width = min(max(size // gpu.threads, 1), VECTOR) if axes[-1] in operand.contiguous else 1
+    width = math.gcd(size, VECTOR) if axes[-1] in operand.contiguous and size > gpu.threads else 1
     everything = fused([fused(group) for group in groups])
     passes, threads, lanes = _digits(trace, everything, min(gpu.threads, size // width), width)
     trace.append(("reorder", threads, passes, lanes))
@@ -169,11 +178,12 @@ def _combine(trace: Trace, name: str, own: dict[str, str], parts: str, tiling: T
     _annotate(trace, [*tile.threads, parts], tile.inner)
 
 
-def _write(trace: Trace, output: Block, loops: dict[str, str], layout: Layout) -> None:
+def _write(trace: Trace, output: Block, loops: dict[str, str], layout: Layout, sums: int) -> None:
     tile = _Tile(trace, loops, layout)
     trace.append(("reorder", *tile.threads, *tile.inner))
     # The compiler may move no load above a store, so a thread with several vectors would wait for each in turn.
-    registers = _EARLY_REGISTERS if layout.rows > 1 or layout.columns > VECTOR else 0
+    has_several = layout.rows > 1 or layout.columns > VECTOR
+    registers = _OUTPUT_REGISTERS * has_several - sums * layout.rows * layout.columns
     for number, access in reversed(list(enumerate(operands(output)))):
         operand = Operand.of(access)
         registers -= operand.elements(layout.rows, layout.columns) * -(-operand.itemsize // 4)

@@ -57,9 +57,10 @@ class Layout(NamedTuple):
 
     def spread(self, threads: int) -> Layout:
         """The same tile over as many as it can occupy of `threads`."""
-        each = max(self.height * self.width // threads, 1)
-        columns = max(min(each, VECTOR, self.width), self.width // threads)
-        return Layout(self.height * columns // each, self.width // columns, each // columns, columns)
+        shapes = itertools.product(_powers(self.rows), _powers(self.columns))
+        layouts = (Layout(self.height // rows, self.width // columns, rows, columns) for rows, columns in shapes)
+        fitting = (layout for layout in layouts if layout.threads <= threads)
+        return max(fitting, key=lambda layout: (layout.threads, min(layout.columns, VECTOR), layout.rows))
 
 
 class Split(NamedTuple):
@@ -126,8 +127,18 @@ def _covering(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
+def power_within(count: int) -> int:
+    """The greatest power of two that is not above `count`, or one."""
+    return 1 << max(count.bit_length() - 1, 0)
+
+
 def _powers(limit: int) -> list[int]:
     return [1 << exponent for exponent in range(limit.bit_length())]
+
+
+def _words(block: Block) -> int:
+    """The registers that its results at one point take."""
+    return sum(_ceil(assign.value.dtype.itemsize, 4) for assign in block.body)
 
 
 class _Sum:
@@ -137,12 +148,12 @@ class _Sum:
         self.gpu = gpu
         self.depth = extent_of(block.reduction, DEPTH)
         self.operands = [Operand.of(access) for access in operands(block)]
-        self.words = sum(_ceil(assign.value.dtype.itemsize, 4) for assign in block.body)
+        self.words = _words(block)
         self.arithmetic = arithmetic(block)
         self.can_stage = {ROWS, COLUMNS} <= {axis.name for axis in block.spatial}
 
     def splits(self, layout: Layout) -> Iterator[Split]:
-        most = min(self.gpu.threads // layout.threads, _covering(self.depth))
+        most = min(power_within(self.gpu.threads // layout.threads), _covering(self.depth))
         each = layout.rows * layout.columns
         loaded = sum(o.elements(layout.rows, layout.columns) * _ceil(o.itemsize, 4) for o in self.operands)
         longest = max(min(_IN_FLIGHT // max(loaded, 1), _MAX_UNROLLED // (each * self.arithmetic), 32), 1)
@@ -165,7 +176,10 @@ class _Sum:
 
     def _staged_bytes(self, layout: Layout, depth: int) -> int:
         reused = (operand for operand in self.operands if operand.is_reused)
-        return sum(o.elements(layout.height + VECTOR, layout.width + VECTOR, depth) * o.itemsize for o in reused)
+        # Where the threads do not divide a copy, its last pass goes beyond the tile.
+        spare = (self.gpu.threads * VECTOR + layout.width) * (layout.width != power_within(layout.width))
+        sizes = ((o.elements(layout.height + VECTOR, layout.width + VECTOR, depth), o) for o in reused)
+        return sum((size + spare * (COLUMNS in o.axes)) * o.itemsize for size, o in sizes)
 
     def shared_bytes(self, layout: Layout, split: Split) -> int:
         """An upper bound, apart from the results."""
@@ -185,7 +199,7 @@ class _Sum:
             instructions += loads
             near += near_bytes / _NEAR_BYTES_PER_CYCLE
             far += far_bytes / _FAR_BYTES_PER_CYCLE
-        busy = max(instructions * max(threads / _LANES_PER_CYCLE, 1), near, far)
+        busy = max(instructions * _ceil(threads, _LANES_PER_CYCLE), near, far)
         if split.staged:
             # The next round's operands travel while this round computes.
             total = _FAR_LATENCY + far + rounds * (2 * _SYNC_CYCLES + busy) + (rounds - 1) * max(_FAR_LATENCY - busy, 0)
@@ -202,8 +216,8 @@ class _Sum:
         # How many values of each axis the threads of one warp have.
         deep = min(split.threads, warp) if split.adjacent else 1
         across = min(layout.across, warp // deep)
-        down = min(layout.down, warp // (deep * across))
-        deep = min(split.threads, warp // (across * down))
+        down = min(layout.down, _ceil(warp, deep * across))
+        deep = min(split.threads, _ceil(warp, across * down))
         distinct = operand.elements(down, across, deep)
         far = tile * (operand.itemsize if operand.contiguous or not operand.axes else _SECTOR_BYTES)
         if split.staged and operand.is_reused:
@@ -225,7 +239,9 @@ class _Sum:
             return 0
         moves = layout.height * layout.width * split.threads * self.words / self.gpu.warp
         if split.shuffled:
-            return math.log2(split.threads) * (moves + _SHUFFLE_LATENCY) + _SYNC_CYCLES
+            shared_by = self.words & -self.words  # So many results come to share each shuffle.
+            levels = range(1, split.threads.bit_length())
+            return sum(moves / min(1 << level, shared_by) + _SHUFFLE_LATENCY for level in levels) + _SYNC_CYCLES
         lanes = combining_lanes(layout, split, self.gpu)
         shuffles = math.log2(lanes) * (_SHUFFLE_LATENCY + self.words * self.gpu.threads / self.gpu.warp)
         return 3 * moves + shuffles + _SYNC_CYCLES * (2 + (lanes > 1))
@@ -235,30 +251,33 @@ def combining_lanes(layout: Layout, split: Split, gpu: Gpu) -> int:
     """How many threads of a warp add up the parts of one result."""
     if split.shuffled:
         return split.threads
-    spare = max(gpu.threads // (layout.height * layout.width), 1)
+    spare = power_within(gpu.threads // (layout.height * layout.width))
     return min(split.threads, gpu.warp, spare) if split.threads > 8 else 1
 
 
-def _layouts(output: Block, words: int, gpu: Gpu) -> Iterator[Layout]:
+def _layouts(output: Block, words: int, gpu: Gpu, workers: int) -> Iterator[Layout]:
     height, width = (_covering(extent_of(output.spatial, name)) for name in (ROWS, COLUMNS))
     most = max(min(_ACCUMULATORS // max(words, 1), 4 * _MAX_UNROLLED // arithmetic(output)), 1)
     for rows, columns in itertools.product(_powers(min(height, 8)), _powers(min(width, 8))):
         if rows * columns <= most:
-            for across in _powers(min(width // columns, gpu.threads)):
+            # Besides powers of two, the widths that give each worker one tile in one, two or four rows of them.
+            even = (_ceil(extent_of(output.spatial, COLUMNS), columns * max(workers // n, 1)) for n in (1, 2, 4))
+            choices = dict.fromkeys([*_powers(width // columns), *(even if words and workers > 1 else ())])
+            for across in (across for across in choices if across <= gpu.threads):
                 for down in _powers(min(height // rows, gpu.threads // across)):
                     yield Layout(down, across, rows, columns)
 
 
 def choose_tiling(blocks: Sequence[Block], output: Block, gpu: Gpu, workers: int) -> Tiling:
+    words = sum(map(_words, blocks))
     sums = [_Sum(block, gpu) for block in blocks]
-    words = sum(one.words for one in sums)
     height, width = (extent_of(output.spatial, name) for name in (ROWS, COLUMNS))
     batch = math.prod(axis.extent for axis in output.spatial) // (height * width)
     accesses = len(operands(output)) + len(output.body)
     instructions = arithmetic(output) + _ADDRESS_INSTRUCTIONS * accesses
 
     def tilings() -> Iterator[tuple[float, Tiling]]:
-        for layout in _layouts(output, words, gpu):
+        for layout in _layouts(output, words, gpu, workers):
             size = layout.height * layout.width
             room = (min(_MAX_TILE_BYTES, gpu.shared_bytes * 5 // 8) - 4 * size * words) // max(len(sums), 1)
             best = [
