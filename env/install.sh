@@ -55,4 +55,6 @@ if [[ -n ${TORCH_INDEX_URL:-} ]]; then
 fi
 install --constraint env/common.txt --requirement "env/$device.txt"
 install --no-deps --editable .
+# Each job is a new process, so bytecode matters, and pip would make it on one core. Some files are not meant to compile.
+.venv/bin/python -m compileall -qq -j 0 -x '/(tests?|testing/_internal|transformers/models)/' .venv/lib || true
 echo "$wanted" >.venv/installed

@@ -13,6 +13,7 @@ fi
 mkdir -p results/reference
 copy=$(mktemp -d "results/.reference.XXXXXX")
 cp -R "results/$device" "$copy/new"
+.venv/bin/python -m harness effort --config "device=$device" >"$copy/new/effort.txt"
 find "$copy" -type f \( -name '.*' -o -name '*.pdf' -o -name '*.tex' -o -name '*.html' \) -delete
 rm -rf "results/reference/$device"
 mv "$copy/new" "results/reference/$device"
