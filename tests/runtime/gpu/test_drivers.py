@@ -85,3 +85,13 @@ def test_torch_tensors_stay_on_the_device_and_in_their_stream():
         assert got.device == x.device
         np.testing.assert_array_equal(got.cpu(), model(x, torch.zeros_like(x)).cpu())
         np.testing.assert_array_equal(state.cpu(), got.cpu())
+
+
+@pytest.mark.skipif(not DEVICE, reason="needs a GPU")
+def test_a_module_on_the_device_is_captured():
+    import models
+    import spritz
+
+    module, ((x,),) = models.load("nasrnn", tiny=True, count=1)
+    want = module(x)
+    np.testing.assert_allclose(spritz.compile(module.cuda(), (x.cuda(),))(x.cuda()).cpu(), want, atol=1e-5)
