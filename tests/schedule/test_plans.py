@@ -95,7 +95,7 @@ def test_code_does_not_grow_with_the_trip_count():
         assert executable.run([np.int64(0)]) == [trips]
         return executable.source.count("\n")
 
-    assert lines(10) == lines(10_000_000)
+    assert lines(20_000_000) == lines(200_000_000)
 
 
 def test_a_wild_index_reads_zero_and_writes_nothing_even_without_a_check():

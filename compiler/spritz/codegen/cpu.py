@@ -20,6 +20,7 @@ from spritz.kernels.access import Slot
 from spritz.kernels.lower import Kernel, LibraryKernel
 from spritz.kernels.statements import Prefetch, Range, Tasks, When, Writes, walk_body
 from spritz.schedule.binding import Binding, Weights
+from spritz.schedule.memory import is_overhung
 from spritz.schedule.plan import Buffer, Invoke, Plan, Repeat, Task
 
 _STACK_BYTES = 16  # A private buffer this small is a C variable, which may end up in a register.
@@ -135,7 +136,7 @@ class CpuRoutine(RoutineRenderer):
             self.steps(self.routine.steps)
 
     def scratch(self, buffer: Buffer) -> str:
-        if buffer.space == "private" and buffer.nbytes <= _STACK_BYTES:
+        if buffer.space == "private" and buffer.nbytes <= _STACK_BYTES and not is_overhung(buffer):
             self.out.line(f"{c_type(buffer.type.dtype)} {self.names[buffer]}_here[{max(buffer.type.size, 1)}];")
             return f"{self.names[buffer]}_here"
         return f"{'shared' if buffer.space == 'shared' else 'own'} + {buffer.offset}"

@@ -24,6 +24,11 @@ class Slot:
     """Its contents are known when compiling, so they may be packed."""
     is_finite: bool = False
     """It is a constant without NaN or infinity, so its product with zero is zero."""
+    room: int = 0
+    """Where known, how many elements it has memory for. Vectors may overhang into the spare ones."""
+
+    def has_room_for(self, offset: Expr) -> bool:
+        return offset.bounds[0] >= 0 and offset.bounds[1] < self.room
 
     @property
     def dtype(self) -> np.dtype:

@@ -17,6 +17,7 @@ _LATENCY = 4  # Cycles from one addition to the next on the same accumulator.
 _PER_CYCLE = 2  # Vector operations, and also loads.
 _STREAM_CYCLES = 1.5  # For a vector that comes from beyond the first-level cache.
 _COMBINE_LANES = 4  # Cycles to add up the lanes of a vector.
+_COMBINE_LATENCY = 20
 _TILE_OVERHEAD = 20
 
 
@@ -55,7 +56,7 @@ def _cycles_along(block: Block, axis: Var | None, lanes: int) -> float:
         return steps * step
     outputs = math.prod(own.extent for own in block.spatial)
     if axis in block.reduction:
-        return steps * max(step, _LATENCY / outputs) + outputs * len(block.body) * _COMBINE_LANES
+        return steps * max(step, _LATENCY / outputs) + max(outputs * len(block.body) * _COMBINE_LANES, _COMBINE_LATENCY)
     return steps * max(step, _LATENCY / _ceil(outputs, lanes))
 
 

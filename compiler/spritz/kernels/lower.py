@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from spritz.ir.algebra import TRUE, all_of, conjuncts, rewrite_loads, substitute
 from spritz.ir.expr import Const, Expr, Var, is_apply, loads
-from spritz.ir.index import integer, linear, row_major_strides, stays_false, stride_along, terms_of
+from spritz.ir.index import excess_of, integer, linear, row_major_strides, stays_false, stride_along, terms_of
 from spritz.ir.scalar import identity
 from spritz.ir.value import Type, Value
 from spritz.kernels.access import Read, Slot, read, reads
@@ -175,7 +175,8 @@ class Lowering:
             roomy = {packing.slot for packing in self.packings}
             assigns = map_assigns(assigns, lambda exprs: mask_reads(exprs, {lane}, all_of(edge), roomy))
             assigns = tuple(
-                replace(a, mask=a.mask & (all_of(edge) if isinstance(a.target, Slot) else exact)) for a in assigns
+                replace(a, mask=a.mask & (_store_mask(a, edge) if isinstance(a.target, Slot) else exact))
+                for a in assigns
             )
         guard = all_of(guard for guard in guards if lane not in guard.vars)
         return Writes(self.tiled(assigns), guard, self.tiled(map_assigns(block.init, bound)))
@@ -201,12 +202,20 @@ def _for_whole_tile(conditions: Sequence[Expr], around: Sequence[For]) -> Iterat
             yield from substitute([condition], dict.fromkeys(tile, integer(0)))
 
 
+def _store_mask(assign: Assign, edge: Sequence[Expr]) -> Expr:
+    """The edge, unless all that lies beyond it is spare room."""
+    slot, (offset,) = assign.target, assign.index
+    assert isinstance(slot, Slot)
+    end = sum((size - 1) * stride for size, stride in zip(slot.type.shape, slot.strides, strict=True)) + 1
+    return all_of(guard for guard in edge if not (slot.has_room_for(offset) and excess_of(guard) is offset - end))
+
+
 def mask_reads(exprs: list[Expr], loops: Set[Var], mask: Expr, roomy: set[Slot]) -> list[Expr]:
     """Add `mask` to each read that moves with `loops`, innermost first, except those from `roomy` slots."""
     masked: dict[Expr, Expr] = {}
     for access in reads(exprs):
         offset, own = substitute(access.args, masked)
-        if access.source not in roomy and loops & (offset.vars | own.vars):
+        if access.source not in roomy and not access.source.has_room_for(offset) and loops & (offset.vars | own.vars):
             masked[access] = read(access.source, offset, own & mask, access.bounds)
     return substitute(exprs, masked)
 

@@ -14,6 +14,7 @@ from spritz.kernels.lower import Kernel
 from spritz.kernels.packing import Packing
 from spritz.kernels.workload import Workload, workload_of
 from spritz.paging import release
+from spritz.schedule.memory import aligned, is_overhung
 from spritz.schedule.plan import Buffer, Invoke, Plan, Task
 
 
@@ -74,11 +75,16 @@ class Binding:
         slot = Slot("constant", buffer.type, buffer.strides)
         return self._weights.setdefault(id(buffer.data), Weights(buffer.type, {slot: buffer.data}))
 
+    def room(self, buffer: Buffer) -> int:
+        """`Slot.room`. Only floats have any, since a stray integer could become an index."""
+        return aligned(buffer.nbytes) // 4 if buffer.is_scratch and is_overhung(buffer) else 0
+
     def _launch(self, task: Task) -> Launch:
         slots: dict[Buffer, Slot] = {}
         for buffer in dict.fromkeys(task.buffers.values()):
             is_constant = buffer.data is not None
-            slots[buffer] = Slot(f"p{len(slots)}", buffer.type, buffer.strides, is_constant, self._is_finite(buffer))
+            known = is_constant, self._is_finite(buffer), self.room(buffer)
+            slots[buffer] = Slot(f"p{len(slots)}", buffer.type, buffer.strides, *known)
         by_value = {value: slots[buffer] for value, buffer in task.buffers.items()}
         workload, split = workload_of(task.op, by_value), task.placement == "split"
         key: Hashable = workload, split, task.team, type(task.op).__name__

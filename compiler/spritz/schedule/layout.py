@@ -57,7 +57,8 @@ def _weight_axis(task: Task) -> Var | None:
     for node in reductions(task.op.expressions()):
         if factors := weight_factors(node):
             weight, other = factors
-            axes = [axis for axis in reversed(task.op.axes) if axis in weight.vars]
+            # A depthwise convolution has no such axis, and does well in whatever layout its neighbours have.
+            axes = [axis for axis in reversed(task.op.axes) if axis in weight.vars and axis not in other.args]
             if axes:
                 return max(axes, key=lambda axis: (axis not in other.vars, axis.extent))
     return None

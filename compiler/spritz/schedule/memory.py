@@ -8,16 +8,23 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from spritz.ir.index import row_major_strides
+from spritz.ir.value import FLOAT32
 from spritz.schedule.plan import Buffer, Repeat, Routine, Step, Task
 
 ALIGNMENT = 128
 """No two buffers share a cache line, or the pair of lines that is fetched together."""
 
 _SMALL_BYTES = 256 << 10
+_OVERHUNG_BYTES = 8 << 10
 
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def is_overhung(buffer: Buffer) -> bool:
+    """Whether its last vector is written whole. A masked store would hold up the next load of it."""
+    return buffer.type.dtype == FLOAT32 and 4 < buffer.nbytes < _OVERHUNG_BYTES and buffer.nbytes % 64 != 0
 
 
 def write_outputs_in_place(routine: Routine) -> None:
@@ -27,6 +34,8 @@ def write_outputs_in_place(routine: Routine) -> None:
         source = next(iter(copy.reads()), None) if copy else None
         if copy is None or source is None or not source.is_scratch or len(source.ring) > 1:
             continue
+        if is_overhung(source) and any(isinstance(step, Repeat) and source in step.carried for step in routine.steps):
+            continue  # The caller's memory has no room to spare.
         dense = zip(source.type.shape, source.strides, row_major_strides(source.type.shape), strict=True)
         is_private = source.space == "private"
         if all(size == 1 or a == b for size, a, b in dense) and is_private == (output in routine.private_outputs):

@@ -34,7 +34,7 @@ from spritz.runtime.gpu.program import GpuProgram, Summary
 from spritz.schedule.barriers import count_barriers, insert_barriers
 from spritz.schedule.binding import Binding
 from spritz.schedule.grid import expected_runs, kernel_of, plan_grid, share_team
-from spritz.schedule.plan import Plan, Task
+from spritz.schedule.plan import Buffer, Plan, Task
 from spritz.schedule.report import explain
 from spritz.schedule.scheduler import schedule
 from spritz.targets.settings import Settings
@@ -68,6 +68,9 @@ class _Machine:
 
 
 class _GpuBinding(Binding):
+    def room(self, buffer: Buffer) -> int:
+        return 0
+
     def __init__(self, plan: Plan, machine: _Machine) -> None:
         self.gpu = machine.gpu
         super().__init__(plan, lambda workload, split: gpu_kernel(workload, self.gpu, machine.workers if split else 1))
