@@ -95,6 +95,16 @@ def test_stored_choices_that_have_become_slower_are_forgotten(referee, untuned):
     assert spritz.compile(model(), X).source == untuned.source
 
 
+def test_a_gain_that_does_not_last_is_dropped_before_the_search_ends(referee, untuned):
+    def speed(choices):
+        is_stored = store_for(Settings()).best(program_key(untuned.graph, Settings())) is not None
+        return 1 if not choices.traces else 0.5 if is_stored else 2
+
+    referee.speed = speed
+    assert spritz.compile(model()).tune(LONG, X).choices == ()
+    assert spritz.compile(model(), X).source == untuned.source
+
+
 def test_a_wrong_kernel_is_never_timed(referee, monkeypatch):
     build = bench.Bench._build
     monkeypatch.setattr(bench.Bench, "_build", lambda self, trace: (lambda count: None) if trace else build(self, None))

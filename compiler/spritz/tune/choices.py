@@ -73,12 +73,13 @@ def program_key(graph: Graph, settings: Settings) -> str:
 
 
 def stored_choices(store: Store, key: str, settings: Settings) -> Choices:
-    """None of them if they cannot all be had, since only together are they known to be faster."""
+    """Empty if they cannot all be had, since only together are they known to be faster."""
     try:
         fields = json.loads(store.best(key) or "{}")
-        choices = Choices(**fields | {"offloaded": tuple(fields.get("offloaded", ()))})
+        choices = Choices(**fields)
+        choices = replace(choices, offloaded=tuple(choices.offloaded), traces=dict(choices.traces))
         choices.applied(settings)
-    except (AttributeError, TypeError, ValueError):  # Another version wrote them.
+    except (TypeError, ValueError):  # Another version wrote them.
         return Choices()
     return choices if not choices.offloaded or library.is_available() else Choices()
 

@@ -32,6 +32,7 @@ _KERNEL_ROUND = 0.003
 _DECISIONS_IN_A_TURN = 4
 _ADOPTIONS_IN_A_TURN = 3
 _KERNEL_SECONDS_IN_A_TURN = 5  # At least; more where a whole program takes long to try.
+_LAST_RACE = 10  # The most seconds that are kept for checking the best once more.
 _SILENCE = 5  # Seconds between reports of progress.
 
 _FAILURES: tuple[type[Exception], ...] = (SpritzError, MemoryError, *FAULTS.values())
@@ -73,6 +74,8 @@ def tune(
         while search.take_turn():
             pass
         finished = True
+    with suppress(OutOfTime):
+        search.recheck(search.start + seconds)
     return search.best.executable, search.outcome(finished)
 
 
@@ -125,7 +128,7 @@ class _Search:
         self, version: Specialisation, inputs: Sequence[np.ndarray], settings: Settings, seconds: float
     ) -> None:
         self.start = self.last_report = time.monotonic()
-        self.deadline = self.start + seconds
+        self.deadline = self.start + seconds - min(seconds / 10, _LAST_RACE)
         self.graph, self.signature, self.settings = version.graph, version.signature, settings
         self.inputs = [np.asarray(array, order="C") for array in inputs]
         self.store, self.key = store_for(settings), program_key(self.graph, settings)
@@ -184,20 +187,28 @@ class _Search:
             raise OutOfTime
 
     def resume(self) -> None:
-        """Take up the stored choices, unless they are no longer right or no longer faster."""
+        """Take up the stored choices, unless they are no longer right."""
         choices = stored_choices(self.store, self.key, self.settings)
         if choices == Choices():
             return
         if build := self.checked(choices):
             self.best, self.speedup = build, math.nan
-            self.speedup = race(self.untuned.run, build.run, self.count, self.deadline).speedup
-        if build is None or self.speedup < 1:
-            self.best, self.speedup = self.untuned, 1.0
+        else:
+            self.store.forget_best(self.key)
+
+    def recheck(self, deadline: float) -> None:
+        """Drop the best if it now loses to the untuned program. What disturbs a machine can outlast a race."""
+        if self.best is self.untuned:
+            return
+        self.speedup = race(self.untuned.run, self.best.run, self.count, deadline).speedup
+        if self.speedup < 1:
+            self.best, self.speedup, self.kernels = self.untuned, 1.0, None
             self.store.forget_best(self.key)
 
     def take_turn(self) -> bool:
         """Some of each kind of trial. Returns whether there were any."""
         before = self.tally["trials"]
+        self.recheck(self.deadline)
         self.adopt_kernels()
         halfway = (time.monotonic() + self.deadline) / 2
         for _ in range(_DECISIONS_IN_A_TURN):
@@ -205,7 +216,7 @@ class _Search:
                 break
         # What the kernels gain counts only if there is time left to try it in the whole program.
         pause = time.monotonic() + max(_KERNEL_SECONDS_IN_A_TURN, 4 * self.trial_seconds)
-        end = self.deadline - 1.5 * self.trial_seconds
+        end = self.deadline - 2 * self.trial_seconds
         while self.try_kernel() and time.monotonic() < min(pause, end):
             pass
         return self.tally["trials"] > before
