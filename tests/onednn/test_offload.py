@@ -13,7 +13,9 @@ import pytest
 from spritz import ir, ops, targets
 from spritz.onednn import library
 from spritz.ops.windows import Window
+from spritz.targets import cpu
 from tests.graphs import assert_same, check_native, graph_of, normal, settings_for, weights
+from tests.random_graphs import SCALE, random_graph
 
 pytestmark = pytest.mark.skipif(library.find() is None, reason="oneDNN is not installed: run env/onednn.sh")
 
@@ -177,3 +179,12 @@ def test_the_environment_cannot_lower_the_precision():
         "assert run_on_onednn(lambda b, x: [ops.matmul(x, weights(b, 256, 256))], normal(64, 256))"
     )
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"ONEDNN_DEFAULT_FPMATH_MODE": "BF16"}, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(400))
+def test_random_graphs(seed, monkeypatch):
+    monkeypatch.setattr(cpu, "_BARRIER_CYCLES", [0, 8, 1000][seed % 3])  # So that small primitives use the team too.
+    graph, arrays = random_graph(seed)
+    level = ["auto", "worker", "device", "host"][seed % 4]
+    check_native(graph, *arrays, least_scale=SCALE, onednn=True, level=level, threads=2 + (seed % 7 == 0))

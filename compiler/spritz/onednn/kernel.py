@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spritz.ir.expr import Const, Load, Var, reductions
+from spritz.ir.expr import Const, Expr, Load, Var, reductions
 from spritz.ir.graph import Compute
 from spritz.ir.index import integer, stride_along
 from spritz.ir.value import INT64, Type, Value
@@ -49,11 +49,12 @@ def onednn_kernel(op: Compute, slots: Mapping[Value, Slot], workers: int) -> Lib
         return None
     result = View(Load(op.results[0], op.stores[0].index), operator.result)
     views = [view for view in (operator.source, operator.weights, result) if view]
-    operands, strides = [], []
+    operands: list[tuple[Slot, Expr]] = []
+    strides = []
     for view in views:
         slot = slots[view.access.source]
         offset = slot.offset(view.access.args)
-        operands.append((slot, *bind_loads([at_origin(view, offset)], slots)))
+        operands.append((slot, bind_loads([at_origin(view, offset)], slots)[0]))
         strides.append({axis: stride_along(offset, axis) or 0 for axis in view.axes})
     if operator.kind == "matmul":
         layouts = _matmul_layouts(operator.source.axes[-1], *strides)
@@ -67,7 +68,8 @@ def onednn_kernel(op: Compute, slots: Mapping[Value, Slot], workers: int) -> Lib
     except library.Refusal:
         return None
     words = aligned(HEADER_BYTES + primitive.packed_bytes) // INT64.itemsize
-    sources, offsets = zip(operands.pop(1), strict=True) if packs else ((), ())
+    packed = [operands.pop(1)] if packs else []
+    sources, offsets = tuple(slot for slot, _ in packed), tuple(offset for _, offset in packed)
     header = _Header(Slot("header", Type(INT64, (words,)), (1,), True), (), sources, offsets, onednn, primitive)
     operands.insert(0, (header.slot, integer(0)))
     params = [*(slot for slot, _ in operands), *(access.source for access in reads(at for _, at in operands))]
