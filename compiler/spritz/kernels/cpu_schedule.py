@@ -35,11 +35,12 @@ def cpu_kernel(workload: Workload, cpu: Cpu, threads: int, trace: Trace | None =
     nest = unscheduled(workload, cpu)
     *sums, output = blocks(nest)
     nest = replay(nest, trace or cpu_trace(sums, output, choose_tiling(sums, output, cpu, threads), cpu, threads))
-    kernel = lower(nest, add_prefetches)
+    shares = worker_shares(nest, threads)
+    kernel = lower(nest, lambda body: add_prefetches(body, shares))
     # Weights that overflow a worker's cache evict each other in order. Going back starts with those still there.
     weights = sum(packing.slot.type.nbytes for packing in kernel.packings) / threads
     alternates = kernel.is_parallel and 0.55 * cpu.private_cache < weights < 8 * cpu.private_cache
-    return replace(kernel, shares=worker_shares(nest, threads), alternates=alternates)
+    return replace(kernel, shares=shares, alternates=alternates)
 
 
 def _loop(axis: Var, block: str = OUTPUT) -> str:

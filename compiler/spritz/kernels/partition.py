@@ -45,7 +45,7 @@ def _partition(statement: Statement, copies: int) -> Iterator[Statement]:
                 yield from inner if var is None else _hoist_guards(Range(var, "serial", inner))
         case Range():
             yield from _hoist_guards(replace(statement, body=partition(statement.body, copies)))
-        case Declare():
+        case Declare() | When():
             yield replace(statement, body=partition(statement.body, copies))
         case _:
             yield statement

@@ -1,7 +1,7 @@
 """Prefetching for CPU kernels whose operands come from beyond a core's own cache.
 
 While a reduction works on one panel of weights it asks for the next, a little on every step. What the epilogue
-will touch is asked for before the reduction starts. A small operand that other workers have just written is
+will touch is asked for before the reduction starts. A little that other workers have just written is
 asked for at once, so that its lines cross side by side.
 """
 
@@ -15,24 +15,31 @@ from spritz.ir.cost import points
 from spritz.ir.expr import Expr, Var
 from spritz.ir.index import flatten, integer, linear, stride_along, terms_of
 from spritz.kernels.access import Read, Slot, reads
-from spritz.kernels.statements import Body, Declare, Prefetch, Range, Statement, Tasks, Writes, walk_body
+from spritz.kernels.shares import Shares
+from spritz.kernels.statements import Body, Declare, Prefetch, Range, Statement, Tasks, When, Writes, walk_body
 
 _LINE_BYTES = 64
 _FAR_BYTES = 96 << 10  # A smaller tensor is probably still near.
-_SMALL_BYTES = 4096
+_FOREIGN_BYTES = 8 << 10
 _MAX_PER_STEP = 2
 _MIN_STEPS = 32
 
 
-def add_prefetches(body: Body) -> Body:
-    tiled = _in_tiles(body, ())
-    if not isinstance(body[0], Tasks):
-        return tiled
-    temporaries = {statement.slot for statement, _ in walk_body(body) if isinstance(statement, Declare)}
-    operands = dict.fromkeys(access.source for access in _summed(body) if access.source not in temporaries)
-    small = [slot for slot in operands if not slot.is_constant and _LINE_BYTES < slot.type.nbytes <= _SMALL_BYTES]
-    lines = ((slot, at) for slot in small for at in range(0, slot.type.size, _LINE_BYTES // slot.dtype.itemsize))
-    return (*(Prefetch(slot, integer(at)) for slot, at in lines), *tiled)
+def add_prefetches(body: Body, shares: Shares) -> Body:
+    return (*_for_foreign_lines(shares), *_in_tiles(body, ()))
+
+
+def _for_foreign_lines(shares: Shares) -> Iterator[Statement]:
+    """What each worker reads outside its own even share of a tensor, which another has probably just written."""
+    for (slot, written), parts in shares.items():
+        own, line = slot.type.size // len(parts), _LINE_BYTES // slot.dtype.itemsize
+        before = max(own * worker - first for worker, (first, _) in enumerate(parts) if worker)
+        after = max(last + 1 - own * (worker + 1) for worker, (_, last) in enumerate(parts[:-1]))
+        worker = Var("worker", len(parts))
+        for count, start, exists in ((before, -before, worker > 0), (after, own, worker < len(parts) - 1)):
+            if not written and line < count <= _FOREIGN_BYTES // slot.dtype.itemsize:
+                step = Var("line", -(-count // line))
+                yield When(exists, (Range(step, "serial", (Prefetch(slot, worker * own + start + step * line),)),))
 
 
 def _summed(body: Body) -> list[Read]:

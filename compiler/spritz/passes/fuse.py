@@ -15,7 +15,7 @@ from spritz.ir.aliasing import overwrites_safely
 from spritz.ir.cost import instructions, points, touched_bytes
 from spritz.ir.expr import Expr, loads, reductions, walk
 from spritz.ir.graph import Compute, Graph, Op, Region
-from spritz.ir.index import is_affine, is_injective
+from spritz.ir.index import colliding_axes, is_affine, is_injective
 from spritz.ir.value import Value
 from spritz.passes.dead_code import remove_dead_code
 from spritz.passes.inlining import consumed, inline, is_definition, users_in
@@ -23,6 +23,7 @@ from spritz.passes.inlining import consumed, inline, is_definition, users_in
 _MAX_NODES = 400  # Of one operation; it bounds the time that the C compiler takes for a kernel.
 _MAX_REDUCTIONS = 16
 _MAX_REPEATS, _REPEAT_BYTES = 3, 16 << 10
+_MAX_COLLIDING = 8
 _WINDOW = 48  # How far back a partner for merging is sought.
 
 
@@ -129,12 +130,15 @@ def _merged(first: Compute, second: Compute) -> Compute | None:
     tensors = {value for value in (*first.arguments(), *first.results) if value.shape and value.data is None}
     if tensors.isdisjoint(second.arguments()) or not set(first.results).isdisjoint(second.bases):
         return None
-    if not all(is_injective(store.index, op.axes) for op in (first, second) for store in op.stores):
+    # A scatter's axes cannot be shared out, which is a small loss only while they are short.
+    colliding = {axis for op in (first, second) for store in op.stores for axis in colliding_axes(store.index, op.axes)}
+    if first.axes[-1] in colliding or points(colliding) > _MAX_COLLIDING:
         return None
     written = {
         (first.results[store.target], store.index): store.value
         for store in first.stores
         if store.combiner is None and in_range(store.index, first.results[store.target].shape) is TRUE
+        if is_injective(store.index, first.axes)
     }
     passed: dict[Expr, Expr] = {}
     for access in second.loads():

@@ -100,7 +100,7 @@ def _slice_sizes(axis: IndependentAxis) -> list[int]:
     is_last = any(d == len(value.shape) - 1 and d > 0 for value, d in axis.dimensions.items())
     is_last |= all(len(value.shape) == 1 for value in axis.dimensions)
     counts = (count for count in range(2, min(axis.extent, 4096) + 1) if axis.extent % count == 0)
-    sizes = [axis.extent // count for count in counts if not is_last or axis.extent // count >= 32]
+    sizes = [axis.extent // count for count in counts if not is_last or axis.extent // count % 32 == 0]
     return sizes[:: -(-len(sizes) // 12) or 1]
 
 
@@ -117,6 +117,6 @@ def _best_sizes(ops: Sequence[Op], exports: Sequence[Value], team: Team, always:
         return None
     time, sizes = min(options, key=lambda option: option[0])
     # A loop's slices are copied in and out. A plain run reads and writes the whole tensors where they are.
-    copied = 2 * sum(value.type.nbytes for value in exports) * isinstance(ops[0], Loop)
+    copied = 4 * sum(value.type.nbytes for value in exports) * isinstance(ops[0], Loop)
     time += copied / MISS_BYTES_PER_CYCLE / team.workers
     return sizes if always or time * _MIN_GAIN < team.together(work) else None
