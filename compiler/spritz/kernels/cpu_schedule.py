@@ -22,6 +22,7 @@ from spritz.kernels.workload import Workload
 
 _SHORT_EPILOGUE = 12  # Reads and instructions.
 _FOREIGN_COST = 2.5  # Of a byte that another worker wrote, against a byte of weights.
+_LIGHT_WEIGHTS = 40 << 10
 _SHORT_DOT = 256
 _DOT_PRODUCTS = 4  # Side by side, to hide the latency of their additions.
 
@@ -128,7 +129,11 @@ def _tile_order(sums: Sequence[Block], output: Block, tiling: Tiling) -> list[Va
 
     others = [axis for axis in output.spatial if axis is not tiling.vector_axis]
     lanes = [] if tiling.vector_axis is None else [tiling.vector_axis]
-    spatial = sorted([*others, *lanes], key=moved_bytes, reverse=True)
+    spatial = [*others, *lanes]
+    # Light weights stay near anyway, and walking the data in order keeps prefetchers out of other workers' parts.
+    weights = sum(slot.type.nbytes for slot in {access.source for access in accesses if access.source.is_constant})
+    if not 0 < weights <= _LIGHT_WEIGHTS:
+        spatial.sort(key=moved_bytes, reverse=True)
     return [*spatial, *output.reduction]
 
 
