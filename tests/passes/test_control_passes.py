@@ -14,9 +14,9 @@ from spritz.passes.distribute import distribute_loops
 from spritz.passes.fuse import fuse
 from spritz.passes.recursion import batch_recursion
 from spritz.passes.simplify import simplify
+from spritz.passes.team import Team
 from spritz.passes.unroll import split_states, unroll_layers
 from spritz.passes.winograd import use_winograd
-from spritz.passes.team import Team
 from spritz.passes.workers import slice_for_workers
 from tests.graphs import check_native, check_passes, graph_of, normal, ops_of, settings_for, weights
 from tests.random_graphs import random_graph
