@@ -18,7 +18,7 @@ from spritz.passes.team import Team
 from spritz.passes.unroll import split_states, unroll_layers
 from spritz.passes.winograd import use_winograd
 from spritz.passes.workers import slice_for_workers
-from tests.graphs import check_native, check_passes, graph_of, normal, ops_of, settings_for, weights
+from tests.graphs import assert_same, check_native, check_passes, graph_of, normal, ops_of, settings_for, weights
 from tests.random_graphs import random_graph
 
 slice_always = partial(slice_for_workers, team=Team(2, 1 << 20, 10), always=True)
@@ -189,3 +189,15 @@ def test_winograd_multiplies_less_and_keeps_the_epilogue(shape, padding):
     direct, fast = (check_passes(graph, [simplify, fuse, *more], x) for more in ([], [use_winograd]))
     assert sum(map(arithmetic, fast.main.ops)) < 0.7 * sum(map(arithmetic, direct.main.ops))
     check_native(graph, x)
+
+
+@pytest.mark.parametrize("level", ["auto", "host"])
+def test_winograd_keeps_infinity_and_nan_where_direct_sums_have_them(level):
+    x = normal(2, 32, 14, 14)
+    graph = graph_of(lambda b, x: [ops.conv(x, weights(b, 32, 32, 3, 3), None, [ops.Window(3)] * 2)], x)
+    executable = check_native(graph, x, level=level)
+    assert executable.alarms is not None
+    for row, column, odd in [(0, 0, np.inf), (13, 13, np.nan), (5, 6, -np.inf), (13, 2, 3e38)]:
+        spoilt = x.copy()
+        spoilt[1, 3, row, column] = odd
+        assert_same(executable.run([spoilt]), ir.interpret(graph, [spoilt]))

@@ -82,7 +82,7 @@ def awkward(dtype):
 def test_every_operator_on_awkward_values(arch, name):
     values = awkward(DTYPES[name])
     arrays = [np.repeat(values, len(values)), np.tile(values, len(values))]
-    operators = [key for key, operator in OPERATORS.items() if values.dtype.kind in operator.kinds]
+    operators = [key for key, operator in OPERATORS.items() if values.dtype.kind in operator.kinds and key != "watch"]
 
     def everything(builder, *tensors):
         return [ops.apply(key, *tensors[: OPERATORS[key].arity]) for key in operators]

@@ -18,7 +18,7 @@ from spritz.kernels.statements import Range, Writes
 
 VECTOR_TYPES = {FLOAT32: "vf", INT32: "vi"}
 
-_VECTOR_MATHS = ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "abs")
+_VECTOR_MATHS = ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "abs", "watch")
 _INTEGER_OPERATORS = ("add", "sub", "mul", "min", "max", "neg", "not", "and", "or", "xor", "eq", "lt", "le")
 
 
@@ -169,7 +169,7 @@ class Vectors:
                 return f"vf_select({b} != {b}, {b}, vf_at_{'most' if operator == 'min' else 'least'}({a}, {b}))"
             return f"vi_select({a} {'<' if operator == 'min' else '>'} {b}, {a}, {b})"
         if operator in _VECTOR_MATHS:
-            return f"vf_{operator}({a})"
+            return f"vf_{operator}({', '.join(args)})"
         result = self.out.define(kind, "{0}")
         lanewise = ", ".join(f"{arg}[l]" for arg in args)
         self.out.line(f"EACH_LANE(l) {result}[l] = {library_function(operator, FLOAT32)}({lanewise});")

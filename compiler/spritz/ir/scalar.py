@@ -66,6 +66,8 @@ OPERATORS: dict[str, Operator] = {
     "trunc": Operator(np.trunc, 1, "f"),
     "round": Operator(np.rint, 1, "f"),
     "sqrt": Operator(np.sqrt, 1, "f", cost=8),
+    # The first operand. A program raises its alarm if the second is not finite: see `Executable.fall_back`.
+    "watch": Operator(lambda value, _: value, 2, "f"),
     "sigmoid": Operator(_sigmoid, 1, "f", cost=20),
     "erf": Operator(_erf, 1, "f", cost=20),
     **{name: Operator(getattr(np, name), 1, "f", cost=20) for name in _LIBRARY},

@@ -2,6 +2,9 @@
 
 A tile of m x m outputs takes (m + 2)^2 products for each pair of channels, where the direct sum takes 9 m^2.
 The input is transformed, multiplied point by point with transformed weights, and transformed back.
+
+An infinity or NaN would spread over its whole tile, so each tile is watched, and a call that meets one is
+repeated with direct sums.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ from functools import partial
 
 import numpy as np
 
-from spritz.ir.algebra import as_expr, axes_for, load, reduce, substitute
+from spritz.ir.algebra import apply, as_expr, axes_for, load, reduce, substitute
 from spritz.ir.builder import Builder
 from spritz.ir.cost import points, weight_factors
 from spritz.ir.expr import Expr, Load, Reduce, Var, loads, reductions
@@ -179,7 +182,11 @@ def _emit(builder: Builder, op: Compute, conv: _Convolution, algorithm: _Algorit
     axes, (*tile, output) = axes_for([*tiles, conv.outputs.extent])
     square = [[load(products, [*tile, r * span + c, output]) for c in range(span)] for r in range(span)]
     stores = []
-    for r, row in enumerate(_both_ways(algorithm.gather, square)):
+    totals = [list(row) for row in _both_ways(algorithm.gather, square)]
+    # Between them the corners depend on the whole patch.
+    corners = totals[0][0] + totals[0][-1] + totals[-1][0] + totals[-1][-1]
+    totals[0][0] = apply("watch", totals[0][0], corners)
+    for r, row in enumerate(totals):
         for c, total in enumerate(row):
             at: dict[Expr, Expr] = {conv.node: total, conv.outputs: output}
             at.update(pixel(tile, r, c).items())

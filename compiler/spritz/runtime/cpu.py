@@ -10,7 +10,7 @@ from spritz.hardware import Cpu
 from spritz.ir import Graph
 from spritz.ir.interpreter import MAX_CALL_DEPTH
 from spritz.runtime import team
-from spritz.runtime.executable import Executable
+from spritz.runtime.executable import Executable, alarms_of
 from spritz.runtime.memory import allocate, place_weights
 from spritz.runtime.toolchain import load_library
 from spritz.schedule.binding import Binding
@@ -28,6 +28,7 @@ class CpuProgram(Executable):
         self._explanation = explain(plan, binding, "device")
         self._faults = plan.faults
         self._library = load_library(source, cpu.flags, cpu.identity)
+        self.alarms = alarms_of(self._library, graph)
         self._launch = team.launcher()
         self._pack = struct.Struct(f"{len(self.inputs) + len(self.outputs)}P").pack
         self._weights = place_weights(binding.weights)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
-from spritz.ir import Graph, Type, format_graph, interpret
+from spritz.ir import Compute, Graph, Type, format_graph, interpret
+from spritz.ir.expr import is_apply, walk
 
 
 class Executable(ABC):
@@ -16,6 +18,8 @@ class Executable(ABC):
 
     source: str
     """The generated code."""
+    alarms: ctypes.c_uint | None = None
+    """If the program has the operator ``watch``, how often that has met a value that is not finite."""
 
     def __init__(self, graph: Graph) -> None:
         self.inputs = [param.type for param in graph.main.params]
@@ -27,6 +31,24 @@ class Executable(ABC):
 
         Inputs are only read and may overlap. A fault raises its exception and leaves the outputs undefined.
         """
+
+    def fall_back(self, build: Callable[[], Executable]) -> None:
+        """From now on, repeat each launch that raises an alarm on what `build` makes, once it is needed."""
+        alarms, hopeful, careful = self.alarms, self.launch, cache(build)
+        if alarms is None:
+            return
+
+        def launch(*addresses: int) -> None:
+            before = alarms.value
+            try:
+                hopeful(*addresses)
+            except Exception:
+                if alarms.value == before:
+                    raise
+            if alarms.value != before:
+                careful().launch(*addresses)
+
+        self.launch = launch  # type: ignore[method-assign]
 
     def on_device(self, target: str, ordinal: int) -> Callable[[int, Sequence[int]], None]:
         """Like `launch`, a function of a stream and of addresses in the memory of one of `target`'s GPUs."""
@@ -44,6 +66,12 @@ class Executable(ABC):
         outputs = [np.empty(type.shape, type.dtype) for type in self.outputs]
         self.launch(*(array.ctypes.data for array in (*dense, *outputs)))
         return outputs
+
+
+def alarms_of(library: ctypes.CDLL, graph: Graph) -> ctypes.c_uint | None:
+    ops = (op for body in graph.bodies() for op in body.walk() if isinstance(op, Compute))
+    watches = any(is_apply(node, "watch") for op in ops for node in walk(op.expressions()))
+    return ctypes.c_uint.in_dll(library, "alarms") if watches else None
 
 
 def array_at(address: int, type: Type) -> np.ndarray:

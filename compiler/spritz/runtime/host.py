@@ -12,7 +12,7 @@ from spritz.hardware import Cpu
 from spritz.ir import Graph
 from spritz.ir.interpreter import MAX_CALL_DEPTH, RECURSION_MESSAGE
 from spritz.runtime import team
-from spritz.runtime.executable import Executable
+from spritz.runtime.executable import Executable, alarms_of
 from spritz.runtime.memory import allocate, place_weights
 from spritz.runtime.toolchain import load_library
 from spritz.schedule.binding import Binding, Weights
@@ -103,6 +103,7 @@ class CpuHostDriven(HostDriven):
     def __init__(self, graph: Graph, plan: Plan, binding: Binding, source: str, cpu: Cpu, workers: int) -> None:
         self.source = source
         self._library = load_library(source, cpu.flags, cpu.identity)
+        self.alarms = alarms_of(self._library, graph)
         self._arrays = place_weights(binding.weights)
         self._launch = team.launcher()
         self._entries = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import replace
 from types import ModuleType
 
 from spritz.ir import Graph, verify
@@ -30,4 +31,8 @@ def optimise(graph: Graph, settings: Settings, observe: Observer | None = None) 
 
 def build(graph: Graph, settings: Settings) -> Executable:
     """Compile `graph`, which is left as it was."""
-    return _module(settings).generate(optimise(graph, settings), settings)
+    executable: Executable = _module(settings).generate(optimise(graph, settings), settings)
+    if settings.options.winograd:
+        direct = replace(settings, options=replace(settings.options, winograd=False))
+        executable.fall_back(lambda: build(graph, direct))
+    return executable

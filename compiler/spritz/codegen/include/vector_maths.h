@@ -112,6 +112,20 @@ INLINE vf vf_log(vf x) {
   return vf_select((x > 0.f) & (x < infinity), result, odd);
 }
 
+/* How often `watch` has met NaN or infinity. Python looks before and after a call. */
+unsigned alarms;
+
+INLINE double watch(double value, double probe) {
+  if (probe - probe != 0) __atomic_add_fetch(&alarms, 1, __ATOMIC_RELAXED);
+  return value;
+}
+#define watchf watch
+
+INLINE vf vf_watch(vf value, vf probe) {
+  if (__builtin_expect(ANY(probe - probe != 0.f) != 0, 0)) __atomic_add_fetch(&alarms, 1, __ATOMIC_RELAXED);
+  return value;
+}
+
 INLINE vf vf_log1p(vf x) {
   vf sum = x + 1.f, lost = (x - (sum - 1.f)) / sum; /* What rounding the sum took, times the slope */
   return vf_select(sum == 1.f, x, vf_log(sum) + vf_select(vf_abs(lost) < 1.f, lost, (vf){0}));
