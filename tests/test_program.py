@@ -73,6 +73,12 @@ def test_bad_keywords(options):
         spritz.compile(Model(), (X,), **options)
 
 
+def test_a_missing_c_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.raises(spritz.ToolchainError, match="no-such-compiler"):
+        spritz.compile(lambda x: x + 1, (X,))
+
+
 def test_calls_and_compilations_from_many_threads():
     model = Model()
     program = spritz.compile(model, target="interpreter")

@@ -345,7 +345,7 @@ def test_assert_and_raise():
     def model(x):
         assert x.sum() < 5, f"too large: {x.sum()}"
         if x.sum() < -5:
-            raise Custom("too small")
+            raise Custom("too small", x.min(), x.argmin().item())
         return x * 2
 
     program = agrees(model, *SIGNS, X * 0)

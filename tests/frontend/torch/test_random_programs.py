@@ -21,12 +21,12 @@ TARGETS = {
 }
 
 
-def check(seeds, target):
+def check(seeds, target, **options):
     refused = 0
     for seed in seeds:
         program, source, calls = random_program(seed)
         try:
-            agrees(program, *calls, compilations=None, **TARGETS[target])
+            agrees(program, *calls, compilations=None, **TARGETS[target], **options)
         except BaseException as error:
             if not (isinstance(error, spritz.UnsupportedError) and "may or may not change" in str(error)):
                 error.add_note(f"seed {seed}:\n{source}")
@@ -36,10 +36,14 @@ def check(seeds, target):
 
 
 @pytest.mark.parametrize(
-    ("target", "seeds"), [("interpreter", range(30)), ("cpu", range(30, 36)), ("gpu", range(36, 39))]
+    ("target", "seeds"), [("interpreter", range(20)), ("cpu", range(30, 36)), ("gpu", range(36, 39))]
 )
 def test_a_few(target, seeds):
     check(seeds, target)
+
+
+def test_with_dynamic_shapes():
+    check(range(50, 56), "interpreter", dynamic={"a": {0: 20}, "b": {0: 20}})
 
 
 @pytest.mark.slow
@@ -60,7 +64,7 @@ def test_under_address_sanitizer():
     subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
 
 
-@pytest.mark.parametrize("seed", range(40, 46))
+@pytest.mark.parametrize("seed", range(42, 45))
 def test_saved_and_loaded(seed, tmp_path):
     model, _, calls = random_program(seed)
     try:

@@ -153,6 +153,24 @@ def tensor_as_a_key(x):
     return y in {x: 1}  # refused
 
 
+def worklist(x):
+    queue, visited = [0, 1], 0
+    for _, node in enumerate(queue):  # refused
+        visited += 1
+        if visited < 3 and x[node, 0] > 0:
+            queue.append(2)
+    return visited
+
+
+def worklist_of_run_time_length(x):
+    queue, visited = [0] + [1 for row in x if row[0] > 0], 0
+    for node in queue:  # refused
+        visited += 1
+        if node == 0:
+            queue.append(2)
+    return visited
+
+
 LOG = []
 
 
@@ -190,6 +208,8 @@ CASES = {
     run_in_an_operator: "cannot be rewritten",
     run_in_a_built_in: "cannot take a list",
     tensor_as_a_key: "same tensor",
+    worklist: "while a loop runs over it",
+    worklist_of_run_time_length: "while a loop runs over it",
     outliving_list: "outlives the call",
     returns_a_closure: "cannot leave the model",
 }

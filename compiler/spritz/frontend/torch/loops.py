@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType
@@ -24,6 +25,9 @@ from spritz.ir.index import terms_of
 
 MAX_PEELS = 2
 MAX_UNROLL = 4096
+_DONE = object()
+_LIST_ITERATORS = (type(iter([])), type(reversed([])))
+_CHANGED = "a list whose length depends on data is changed while a loop runs over it; use `while` and pop()"
 
 
 class Indexed(Reachable):
@@ -62,7 +66,7 @@ def indexed(iterable: Any) -> Indexed | None:
 
         def item(position: Any) -> Any:
             if len(iterable) != len(contents) or any(a is not b for a, b in zip(iterable, contents, strict=True)):
-                raise Refusal("a list whose length depends on data is changed while a loop runs over it")
+                raise Refusal(_CHANGED)
             return run.item(position)
 
         return Indexed(run.rows.size(0), item)
@@ -116,21 +120,25 @@ def for_loop(iterable: Any, body: Body) -> None:
     for_each(iterable, run)
 
 
-_DONE = object()
-
-
 class _Cursor:
     """An iterator where no `Scope` looks for it."""
 
     def __init__(self, iterable: Any) -> None:
         self.iterator = iter(iterable)
         self.is_done = False
+        below = [self.iterator]
+        for _ in range(4):  # Through `enumerate`, `zip` and the like.
+            found = [part for part in gc.get_referents(*below) if isinstance(part, Iterator | tuple)]
+            below = list({id(part): part for part in below + found}.values())
+        self.lists = gc.get_referents(*(part for part in below if isinstance(part, _LIST_ITERATORS)))
 
 
 def _unroll(iterable: Any, body: Body) -> None:
     cursor, going, guarded = _Cursor(iterable), True, 0
 
     def step() -> Any:
+        if any(map(runs.has_run, cursor.lists)):
+            raise Refusal(_CHANGED)
         item = next(cursor.iterator, _DONE)
         cursor.is_done = item is _DONE
         return False if cursor.is_done else body.run(item)

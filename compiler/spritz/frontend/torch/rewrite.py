@@ -169,10 +169,12 @@ class Expressions(ast.NodeTransformer):
             node.value = _hook("unpackable", node.value)
         return node
 
-    def visit_comprehension(self, node: ast.comprehension) -> Any:
+    def visit_For(self, node: Any) -> Any:
         self.generic_visit(node)
         node.iter = _hook("unpackable", node.iter)
         return node
+
+    visit_comprehension = visit_For
 
     def visit_ListComp(self, node: ast.ListComp) -> Any:
         outer, *inner = node.generators
@@ -221,11 +223,6 @@ class Expressions(ast.NodeTransformer):
             return self.generic_visit(node)
         message = [_thunk(self.visit(node.msg))] if node.msg else []
         return ast.If(_name("__debug__"), [ast.Expr(_hook("assert_", self.test(node.test), *message))], [])
-
-    def visit_For(self, node: ast.For) -> Any:
-        self.generic_visit(node)
-        node.iter = _hook("unpackable", node.iter)
-        return node
 
     def visit_Match(self, node: ast.Match) -> Any:
         self.generic_visit(node)

@@ -12,7 +12,7 @@ import numpy as np
 
 from spritz import ir, ops
 from spritz.frontend.torch import locations
-from spritz.frontend.torch.tracer import Refusal, builder, current
+from spritz.frontend.torch.tracer import Refusal, builder, current, is_capturing
 from spritz.ir import BOOL, FLOAT64, INT64, Const, Expr
 from spritz.ir.index import is_bounded
 from spritz.ir.value import is_float
@@ -37,7 +37,7 @@ class Symbolic:
 
 def placeholder_text() -> str:
     """How a run-time value reads in a message. As data, the text would be wrong."""
-    if current().wording or locations.running_owner() is not locations.Owner.USER:
+    if not is_capturing() or current().wording or locations.running_owner() is not locations.Owner.USER:
         return "<run-time value>"
     raise Refusal("text cannot be made from a run-time value, except in `raise`, `assert` and `print`")
 
@@ -291,7 +291,7 @@ class Scalar(Symbolic):
         return self
 
     def __format__(self, specification: str = "") -> str:
-        if not current().wording and locations.running_owner() is locations.Owner.USER:
+        if is_capturing() and not current().wording and locations.running_owner() is locations.Owner.USER:
             current().prefer_known(self.expr)
         return placeholder_text()
 

@@ -27,9 +27,19 @@ def is_rewritten(code: types.CodeType) -> bool:
     return id(code) in _twins
 
 
+def _rewritten_parts(code: types.CodeType) -> Iterator[types.CodeType]:
+    """The methods of a nested class, for one, are left to be rewritten when they are called."""
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType) and (
+            HOOKS in inner.co_freevars or inner.co_name.startswith(("<", PREFIX))
+        ):
+            yield from _rewritten_parts(inner)
+
+
 def _remember(function: types.FunctionType) -> None:
     key, twin = id(function.__code__), _translate(function)
-    parts = {id(part): part for part in _codes(twin)} if twin else {}
+    parts = {id(part): part for part in _rewritten_parts(twin)} if twin else {}
 
     def forget(_: Any) -> None:
         del _rewritten[key]

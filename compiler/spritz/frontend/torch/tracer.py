@@ -226,6 +226,9 @@ class Tracer:
 
     def fail(self, error: Exception) -> None:
         """Make the graph raise `error` here."""
+        self.wording += 1
+        error.args = tuple(str(arg) if hasattr(arg, "__torch_function__") else arg for arg in error.args)
+        self.wording -= 1
         refuse_if_artefact(error)
         where = locations.raised_at(error.__traceback__)
         if not self.is_genuine(error):
@@ -264,6 +267,10 @@ def current() -> Tracer:
     if not _active:
         raise UnsupportedError("a value from inside a captured model was used after the capture")
     return _active[-1]
+
+
+def is_capturing() -> bool:
+    return bool(_active)
 
 
 def builder() -> Recorder:
