@@ -83,6 +83,17 @@ def reshape_views_or_copies(x, n):
     return y
 
 
+def view_chosen_by_data(x, n):
+    y = x * 1
+    best = y[0]
+    for i in range(n):
+        if y[i].sum() > best.sum():
+            best = y[i]
+        y[i, 0] -= 1
+    best *= 2
+    return y, best + 0
+
+
 def swap_of_rows(x, n):
     y = x * 1
     y[0], y[n - 1] = y[n - 1], y[0]
@@ -107,6 +118,7 @@ def shape_changed_in_place(x, n):
         writes_to_inputs,
         appended_then_written,
         reshape_views_or_copies,
+        view_chosen_by_data,
         swap_of_rows,
         shape_changed_in_place,
     ],

@@ -70,7 +70,7 @@ def caught_fault(x):
 
 def ambiguous_write(x):
     y = x * 1
-    row = y[0] if x.sum() > 0 else y[1]
+    row = y[0] if x.sum() > 0 else x[1]
     row += 1  # refused
     return y
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -202,6 +202,27 @@ class ArrayPattern(Pattern):
         if self.identity:
             storage.identity = self.identity.get(arrival)
         return Traced(storage, View.whole(x.shape), self.dtype)
+
+
+@dataclass(frozen=True)
+class ViewPattern(Pattern):
+    """A view of one storage on every path, such as ``x[i]`` or ``x[j]``. Only its position is carried."""
+
+    storage: Storage
+    origin: View
+    offsets: tuple[Count, ...]
+    dtype: np.dtype
+
+    def _pack(self, node: frozen.Array, ports: Ports) -> None:
+        for count, offset in zip(self.offsets, node.view.split()[1], strict=True):
+            count.put(offset, ports)
+
+    def _build(self, arrival: Arrival) -> Traced:
+        pairs = zip(self.origin.index, self.offsets, strict=True)
+        index = tuple(slope + count.get(arrival) for slope, count in pairs)
+        tensor = Traced(self.storage, replace(self.origin, index=index), self.dtype)
+        tensor.is_joined = True
+        return tensor
 
 
 def _assemble(form: Form, items: list[Any], in_place: bool) -> Any:

@@ -30,6 +30,7 @@ from spritz.frontend.torch.patterns import (
     Stepped,
     StoredPattern,
     UnionPattern,
+    ViewPattern,
     is_same,
 )
 from spritz.frontend.torch.storage import Stale, Storage
@@ -193,7 +194,8 @@ class Plan:
             exprs = [(state, node.expr) for state, node in entries]
             return NumberPattern(self._once(("number", *exprs), lambda: self._count(exprs)))
         if isinstance(node, frozen.Array):
-            return self._array(entries, [(state, node.shape) for state, node in entries], node.dtype)
+            shapes = [(state, node.shape) for state, node in entries]
+            return self._view(entries) or self._array(entries, shapes, node.dtype)
         if isinstance(node, frozen.Record):
             return self._record(entries)
         raise Mismatch("an object that refers to itself is made on a path that depends on data")
@@ -264,6 +266,19 @@ class Plan:
             return StoredPattern(stale)
         first = entries[0][1].content
         return StoredPattern(Layout(self._port(first.value.type), first.shape))
+
+    def _view(self, entries: Entries) -> ViewPattern | None:
+        first = entries[0][1]
+        storage = first.family[0]
+        if any(node.family[0] is not storage for _, node in entries) or not self._is_outer(storage):
+            return None
+        splits = [(state, *node.view.split()) for state, node in entries]
+        origin = splits[0][1]
+        parts = [*origin.index, *map(ops.extent, origin.shape)]
+        if any(other != origin for _, other, _ in splits) or not all(map(builder().sees, parts)):
+            return None
+        places = ([(state, offsets[axis]) for state, _, offsets in splits] for axis in range(len(origin.index)))
+        return ViewPattern(storage, origin, tuple(map(self._count, places)), first.dtype)
 
     def _array(self, entries: Entries, shapes: Entries, dtype: np.dtype, listed: bool = False) -> ArrayPattern:
         nodes = [node for _, node in entries]

@@ -8,7 +8,7 @@ reads. After a branch or a loop, two storages may be one in eager PyTorch on som
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spritz import ir, ops
 from spritz.frontend.torch import locations
@@ -16,7 +16,7 @@ from spritz.frontend.torch.tracer import Refusal, Restart, builder, current
 from spritz.ir import Builder, Const, Expr, Type, Value
 from spritz.ir.algebra import axes_for, rewrite_loads, substitute
 from spritz.ir.expr import Load
-from spritz.ir.index import linear, row_major_strides
+from spritz.ir.index import linear, row_major_strides, terms_of
 
 
 class StaleRead(Refusal):
@@ -130,6 +130,12 @@ class View:
     def locate(self, index: Sequence[Expr]) -> list[Expr]:
         pairs = zip(_standard_index(self.shape), index, strict=True)
         return substitute(self.index, {axis: i for axis, i in pairs if not isinstance(axis, Const)})
+
+    def split(self) -> tuple[View, tuple[Expr, ...]]:
+        """The view that starts at the storage's origin, and how far from that this one lies."""
+        slopes = tuple(linear((t, c) for t, c in terms_of(index)[0].items() if t.vars) for index in self.index)
+        offsets = tuple(index - slope for index, slope in zip(self.index, slopes, strict=True))
+        return replace(self, index=slopes), offsets
 
     def then(self, function: Callable[[ops.Tensor], ops.Tensor], *, keeps_order: bool = False) -> View:
         """This view after one of the library's operators that only move elements."""

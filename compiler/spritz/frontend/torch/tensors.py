@@ -60,6 +60,8 @@ class Traced(torch.Tensor):
     store: Storage
     window: View
     region: ir.Region
+    is_joined = False
+    """Whether, on some path, it may be the same object as another view of its storage."""
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
@@ -253,7 +255,12 @@ class Traced(torch.Tensor):
         """The model asks whether this is `other`, or any other tensor."""
         if running_owner() is not Owner.TORCH:  # Its layers only ask in order to take a short cut.
             current().uses_identity = True
-            if self.store.aliases if other is None else other.store in self.store.aliases:
+            if other is None:
+                is_unsure = bool(self.store.aliases) or self.is_joined
+            else:
+                is_rival = other is not self and other.store is self.store and (self.is_joined or other.is_joined)
+                is_unsure = is_rival or other.store in self.store.aliases
+            if is_unsure:
                 raise Refusal(
                     "whether this is the same tensor as another depends on the path taken; keep a flag instead"
                 )
