@@ -26,7 +26,7 @@ from spritz.ir.index import terms_of
 MAX_PEELS = 2
 MAX_UNROLL = 4096
 _DONE = object()
-_LIST_ITERATORS = (type(iter([])), type(reversed([])))
+_LIST_ITERATORS: tuple[type, ...] = (type(iter([])), type(reversed([])))
 _CHANGED = "a list whose length depends on data is changed while a loop runs over it; use `while` and pop()"
 
 

@@ -272,7 +272,7 @@ class Plan:
         storage = first.family[0]
         if any(node.family[0] is not storage for _, node in entries) or not self._is_outer(storage):
             return None
-        splits = [(state, *node.view.split()) for state, node in entries]
+        splits: list[Any] = [(state, *node.view.split()) for state, node in entries]
         origin = splits[0][1]
         parts = [*origin.index, *map(ops.extent, origin.shape)]
         if any(other != origin for _, other, _ in splits) or not all(map(builder().sees, parts)):

@@ -88,7 +88,7 @@ def _variance(x: Tensor, *args: Any, correction: float | None = None, keepdim: b
     positional = (None, *args) if args and type(args[0]) is bool else args
     defaults: tuple[Any, ...] = (None, True, keepdim)
     dims, unbiased, keep = positional + defaults[len(positional) :]
-    return ops.variance(x, _axes(x, dims), keep, bool(unbiased) if correction is None else correction)
+    return ops.variance(x, _axes(x, dims), bool(keep), bool(unbiased) if correction is None else correction)
 
 
 lowers("var")(_variance)
