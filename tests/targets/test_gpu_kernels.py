@@ -2,14 +2,16 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from spritz import ops, targets
 from spritz.hardware import GPUS
-from spritz.ir.value import DTYPES
+from spritz.ir.scalar import OPERATORS
+from spritz.ir.value import DTYPES, is_half
 from spritz.kernels.gpu import tiling
 from tests import graphs
-from tests.gpus import ARCHS, DEVICE, build_for_gpu, check_on_gpu, keywords_for
+from tests.gpus import ARCHS, DEVICE, build_for_gpu, check_on_gpu, keywords_for, need_compiler
 from tests.graphs import graph_of, normal, weights
 from tests.targets import test_cpu_kernels as cases
 
@@ -42,6 +44,23 @@ def test_every_operator_on_awkward_values(on_gpu, dtype):
 @pytest.mark.parametrize("half", [DTYPES["float16"], DTYPES["bfloat16"]], ids=str)
 def test_half_precision_converts_exactly(on_gpu, half):
     cases.test_half_precision_converts_exactly("sm_90", half)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_the_makers_compilers_take_every_operator_and_type(arch):
+    need_compiler(GPUS[arch].target)
+    arrays = [np.zeros(64, dtype) for dtype in DTYPES.values()]
+
+    def everything(builder, *tensors):
+        for x, array in zip(tensors, arrays, strict=True):
+            yield ops.cast(ops.cast(x, DTYPES["float32"]) * np.inf, array.dtype)
+            if not is_half(array.dtype):
+                names = [name for name, operator in OPERATORS.items() if array.dtype.kind in operator.kinds]
+                yield from (ops.apply(name, *[x, ops.flip(x, 0)][: OPERATORS[name].arity]) for name in names)
+                yield ops.reduce("max" if "max" in names else "or", x)
+
+    executable = targets.build(graph_of(everything, *arrays), targets.Settings(GPUS[arch].target, arch=arch))
+    assert executable.usage["program"].registers
 
 
 def check_any_tiling(seed, monkeypatch):

@@ -11,6 +11,10 @@ typedef unsigned long long uint64_t;
 
 extern __shared__ __attribute__((aligned(32))) char block_memory[];
 
+/* No pass for a GPU needs its alarm. */
+template <class T> INLINE T watch(T value, T probe) { return value; }
+#define watchf watch
+
 /* A kernel's one parameter. */
 template <int N> struct Addresses { char* at[N]; };
 
