@@ -41,7 +41,7 @@ def test_type_promotion(dtype):
     def model(x, others):
         operands = [*others, *(other[0] for other in others), True, 3, 2.5]
         results = [(x + y, x * y, x / y, x < y, torch.where(x > 1, x, y)) for y in operands]
-        return results, x.sum(), x.cumsum(0), x.max(), torch.cat([x, others[2]]), x.sigmoid(), x.any()
+        return results, x.sum(), x.cumsum(0), x.max(), torch.cat([x, others[2]]), x.sigmoid(), x.any(), x.square()
 
     agrees(model, (torch.tensor([1, 2, 0]).to(dtype), [torch.tensor([3, 1, 2]).to(other) for other in DTYPES]))
 
@@ -51,6 +51,16 @@ def test_ties_and_nan_in_positions():
         return x.argmax(1), x.argmin(1), x.argmax(), x.max(1), x.min(0), x.sort(stable=True, dim=1, descending=True)
 
     agrees(model, torch.tensor([[1.0, 3, 3], [2, 2, 2]]), torch.tensor([[1, math.nan, math.nan], [-math.inf] * 3]))
+
+
+def test_integer_ranges_with_fractional_bounds():
+    agrees(lambda: [torch.arange(-8.5, 1.5, 2.5, dtype=dtype) for dtype in (torch.int64, None)], ())
+    agrees(lambda: torch.linspace(-2.5, 9.5, 7, dtype=torch.int64), ())
+
+
+def test_a_half_precision_quotient_is_rounded_before_it_is_truncated():
+    x, y = torch.tensor([255.0], dtype=torch.bfloat16), torch.tensor([85.5], dtype=torch.bfloat16)
+    agrees(lambda x, y: torch.div(x, y, rounding_mode="trunc").long(), (x, y), (x * 0 + 209, y * 0 + 3.03125))
 
 
 def test_integer_division():

@@ -28,6 +28,10 @@ def unknown_operator(x):
     return torch.fft.fftfreq(3) + torch.linalg.svdvals(x)  # refused
 
 
+def unknown_type(x):
+    return nn.functional.avg_pool1d(x.long(), 2)  # refused
+
+
 def complex_numbers(x):
     return x * 1j  # refused
 
@@ -187,6 +191,7 @@ CASES = {
     random_number: "fixed at compile time",
     to_numpy: "NumPy",
     unknown_operator: "not supported",
+    unknown_type: "for these types",
     complex_numbers: "complex",
     gradients: "backward",
     raw_memory: "memory",

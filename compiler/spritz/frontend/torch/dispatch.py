@@ -12,6 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from spritz import ops
+from spritz.errors import VerificationError
 from spritz.frontend.torch import aten, locations
 from spritz.frontend.torch.aten.registry import LOWERINGS, Lowering, category
 from spritz.frontend.torch.boundary import leaves, map_arguments
@@ -72,6 +73,8 @@ class _Mode(TorchDispatchMode):
         except ops.ShapeError as error:
             tracer.raised.append(mismatch := RuntimeError(f"{name}: {error}"))
             raise mismatch from None
+        except VerificationError as error:
+            raise Refusal(f"{name} is not supported for these types ({error}); convert its operands") from error
         finally:
             tracer.couriers, tracer.builder.origin = couriers, origin
             sys.settrace(trace)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from spritz import ir, ops
 from spritz.frontend.torch.aten.registry import (
     as_tensor,
@@ -55,10 +57,19 @@ _makes("scalar_tensor")(lambda value, dtype=None, **placement: as_tensor(value, 
 lowers("copy", scalars=True)(lambda x, source, non_blocking=False: ops.expand(as_tensor(source, x.dtype), x.shape))
 
 
+def _require_int64(dtype: torch.dtype, what: str) -> None:
+    """For narrower integers, PyTorch's rounding depends on the width of the machine's vectors."""
+    if dtype is not torch.int64:
+        raise Refusal(f"{what} is not supported for {dtype}; make it in a floating-point type and convert that")
+
+
 @_makes("arange")
 def _arange(*bounds: Any, dtype: Any = None, **placement: Any) -> Tensor:
     start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     is_real = is_float(result_type(*bounds))
+    if is_real and dtype is not None and not dtype.is_floating_point:
+        _require_int64(dtype, "arange with fractional bounds")
+        return _arange(*map(math.trunc, bounds))
     ops.require(builder(), expr_of(step != 0), "step must be nonzero")
     count = math.ceil((end - start) / step) if is_real else -((start - end) // step)
     ops.require(builder(), expr_of(count >= 0), "upper bound and lower bound inconsistent with step sign")
@@ -69,6 +80,9 @@ def _arange(*bounds: Any, dtype: Any = None, **placement: Any) -> Tensor:
 
 @_makes("linspace")
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **placement: Any) -> Tensor:
+    if dtype is not None and not dtype.is_floating_point:
+        _require_int64(dtype, "linspace")
+        start, end = as_tensor(start, INT64), as_tensor(end, INT64)
     first, last = (as_tensor(bound, FLOAT64).at() for bound in (start, end))
     count = expr_of(steps, INT64)
     step = (last - first) / ir.cast(ir.apply("max", count - 1, 1), FLOAT64)

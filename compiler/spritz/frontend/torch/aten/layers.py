@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from spritz import ir, ops
 from spritz.frontend.torch.aten.pointwise import multiply, pointwise
-from spritz.frontend.torch.aten.registry import lowers, result_type
+from spritz.frontend.torch.aten.registry import lowers, promote_types, result_type
 from spritz.frontend.torch.tracer import Refusal
 from spritz.ir import BOOL
+from spritz.ir.value import is_float
 from spritz.ops import Tensor, Window, formulas
 
 lowers("matmul linalg_matmul mm bmm mv dot", "contiguous")(lambda x, y: ops.matmul(x, y))
-lowers("einsum", "unknown")(lambda equation, tensors, path=None: ops.einsum(equation, *tensors))
 lowers("outer ger", "contiguous")(lambda x, y: pointwise(multiply, result_type(x, y), ops.unsqueeze(x, 1), y))
+
+
+@lowers("einsum", "unknown")
+def _einsum(equation: str, tensors: Sequence[Tensor], path: Any = None) -> Tensor:
+    if any(not is_float(x.dtype) and x.dtype != ir.INT64 for x in tensors):  # Some equations promote, some wrap.
+        raise Refusal("einsum of narrow integers is not supported; convert them to int64")
+    dtype = reduce(promote_types, (x.dtype for x in tensors))
+    return ops.einsum(equation, *(ops.cast(x, dtype) for x in tensors))
 
 
 @lowers("linear", "contiguous")

@@ -128,7 +128,6 @@ _define("relu6", lambda x: ops.clamp(x, 0, 6))
 _define("neg negative", operator.neg)
 _define("abs absolute", lambda x: x if x.dtype == BOOL else apply("abs", x))
 _define("sign sgn", lambda x: x if x.dtype == BOOL else select(formulas.is_nan(x), 0, formulas.sign(x)))
-_define("square", lambda x: multiply(x, x))
 _define("mul multiply", multiply)
 _define("maximum max.other clamp_min", formulas.maximum)
 _define("minimum min.other clamp_max", formulas.minimum)
@@ -197,6 +196,8 @@ lowers("fmod", scalars=True)(partial(_dividing, formulas.truncated_remainder))
 def _divide(x: Any, y: Any, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return pointwise(operator.truediv, floating(result_type(x, y)), x, y)
+    if rounding_mode == "trunc" and is_float(result_type(x, y)):  # A half-precision quotient is rounded first.
+        return ops.apply("trunc", _divide(x, y))
     return _dividing({"floor": floor_divide, "trunc": formulas.truncated_divide}[rounding_mode], x, y)
 
 
@@ -211,6 +212,9 @@ def power(x: Any, y: Any) -> Tensor:
     if not isinstance(y, Tensor) and not is_float(dtype):
         ops.require(x.builder, element(y, ir.INT64) >= 0, "integers to negative integer powers are not allowed")
     return pointwise(formulas.power, dtype, x, y)
+
+
+lowers("square")(lambda x: power(x, 2))
 
 
 @lowers("round")
