@@ -59,8 +59,8 @@ def test_integer_ranges_with_fractional_bounds():
 
 
 def test_a_half_precision_quotient_is_rounded_before_it_is_truncated():
-    x, y = torch.tensor([255.0], dtype=torch.bfloat16), torch.tensor([85.5], dtype=torch.bfloat16)
-    agrees(lambda x, y: torch.div(x, y, rounding_mode="trunc").long(), (x, y), (x * 0 + 209, y * 0 + 3.03125))
+    x, y = torch.full((2,), 209, dtype=torch.bfloat16), torch.full((2,), 3.03125, dtype=torch.bfloat16)
+    agrees(lambda x, y: [torch.div(x, divisor, rounding_mode="trunc").long() for divisor in (y, y[:1])], (x, y))
 
 
 def test_integer_division():

@@ -196,7 +196,9 @@ lowers("fmod", scalars=True)(partial(_dividing, formulas.truncated_remainder))
 def _divide(x: Any, y: Any, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return pointwise(operator.truediv, floating(result_type(x, y)), x, y)
-    if rounding_mode == "trunc" and is_float(result_type(x, y)):  # A half-precision quotient is rounded first.
+    has_one_divisor = not isinstance(y, Tensor) or y.value.type.size == 1
+    if rounding_mode == "trunc" and is_float(result_type(x, y)) and not has_one_divisor:
+        # In half precision PyTorch rounds the quotient first, except on its path for a single divisor.
         return ops.apply("trunc", _divide(x, y))
     return _dividing({"floor": floor_divide, "trunc": formulas.truncated_divide}[rounding_mode], x, y)
 
