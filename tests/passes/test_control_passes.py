@@ -115,6 +115,17 @@ def test_independent_rows_go_to_workers_and_need_no_barrier():
     assert "worker level" in explanation and "barriers: 0" in explanation
 
 
+def test_a_long_elementwise_loop_is_sliced_at_an_odd_width():
+    def program(b, x):
+        def step(_, h):
+            return [(ops.apply("tanh", ops.wrap(b, h)) + x).value]
+
+        return b.repeat(500, [x.value], step)
+
+    x = normal(3, 190)
+    assert "worker level" in check_native(graph_of(program, x), x).explain()
+
+
 def test_rows_that_meet_are_not_sliced():
     result = check_passes(per_row(mixes_rows=True), [simplify, slice_always], normal(6, 16))
     assert not any(loop.parallel for loop in ops_of(result.main, Loop))

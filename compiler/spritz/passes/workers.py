@@ -96,11 +96,11 @@ def _candidates(axes: Sequence[IndependentAxis], exports: Sequence[Value]) -> It
 
 
 def _slice_sizes(axis: IndependentAxis) -> list[int]:
-    """Divisors, largest first. Along a tensor's last dimension a slice keeps whole vectors."""
+    """Divisors, largest first. Along a tensor's last dimension a slice is at least two vectors wide."""
     is_last = any(d == len(value.shape) - 1 and d > 0 for value, d in axis.dimensions.items())
     is_last |= all(len(value.shape) == 1 for value in axis.dimensions)
     counts = (count for count in range(2, min(axis.extent, 4096) + 1) if axis.extent % count == 0)
-    sizes = [axis.extent // count for count in counts if not is_last or axis.extent // count % 32 == 0]
+    sizes = [axis.extent // count for count in counts if not is_last or axis.extent // count >= 32]
     return sizes[:: -(-len(sizes) // 12) or 1]
 
 
