@@ -106,8 +106,7 @@ class CpuKernel(KernelRenderer):
                 assert isinstance(writes, Writes)
                 Vectors(self.out, loop.var, self.lanes, self.scalars, self.tiles).writes(writes)
         elif (ending := _ending(loop)) is not TRUE:
-            name = loop.var.name
-            with self.out.block(f"for (int64_t {name} = 0; {name} < {loop.var.extent}; {name}++)"):
+            with self.counting(loop.var):
                 self.out.line(f"if (!{self.scalars()(ending)}) break;")
                 self.body(loop.body)
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from spritz.codegen.scalar import Scalars, c_type, operator_text
 from spritz.codegen.writer import Writer
@@ -84,9 +84,13 @@ class KernelRenderer(ABC):
         self.out.line(f"{c_type(slot.dtype)} {slot.name}[{slot.type.size}];")
 
     def range(self, loop: Range) -> None:
-        name, extent = loop.var.name, loop.var.extent
-        with self.out.block(f"for ({self.index_type(extent)} {name} = 0; {name} < {extent}; {name}++)"):
+        with self.counting(loop.var):
             self.body(loop.body)
+
+    def counting(self, var: Var) -> AbstractContextManager[None]:
+        """Opens a plain loop over `var`."""
+        name = var.name
+        return self.out.block(f"for ({self.index_type(var.extent)} {name} = 0; {name} < {var.extent}; {name}++)")
 
     def unflatten(self, position: str, vars: Sequence[Var]) -> None:
         """Define `vars` as the digits of `position`."""

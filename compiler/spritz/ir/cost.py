@@ -21,9 +21,9 @@ def points(axes: Iterable[Var], extents: Extents | None = None) -> int:
     return math.prod((extents or {}).get(axis, axis.extent) for axis in axes)
 
 
-def instructions(roots: Iterable[Expr]) -> int:
-    """Arithmetic at one point, apart from addresses and the bodies of reductions."""
-    nodes = walk(roots, lambda node: not isinstance(node, Load | Reduce))
+def instructions(roots: Iterable[Expr], access: type[Expr] = Load) -> int:
+    """Arithmetic at one point, apart from the addresses of each `access` and the bodies of reductions."""
+    nodes = walk(roots, lambda node: not isinstance(node, access | Reduce))
     names = [node.operator for node in nodes if isinstance(node, Apply)]
     return sum(OPERATORS[name].cost if name in OPERATORS else 1 for name in names)
 

@@ -12,7 +12,7 @@ from spritz.ir.expr import Var
 from spritz.ir.index import stride_along
 from spritz.kernels.access import Slot, reads
 from spritz.kernels.blocks import OUTPUT, initial_nest
-from spritz.kernels.cpu_tiling import Tiling, arithmetic, choose_tiling
+from spritz.kernels.cpu_tiling import Tiling, choose_tiling
 from spritz.kernels.lower import Kernel, lower
 from spritz.kernels.nest import Block, Nest, blocks
 from spritz.kernels.prefetch import add_prefetches
@@ -76,7 +76,7 @@ def cpu_trace(
         tiles[owned], shared_out, leading = (f"{name}i", count // threads), [(f"{name}o", threads)], [f"{name}o"]
     trace.append(("reorder", *leading, *(tiles[axis][0] for axis in order), *(name for _, name in inner)))
     # A short epilogue is unrolled and reads the accumulators where they are. A long one loops over a copy.
-    direct = tiling.across == (None,) and len(reads(output.expressions())) + arithmetic(output) <= _SHORT_EPILOGUE
+    direct = tiling.across == (None,) and len(reads(output.expressions())) + output.arithmetic <= _SHORT_EPILOGUE
     for block, across in zip(sums, tiling.across, strict=True):
         if order:
             trace.append(("compute_at", block.name, tiles[order[-1]][0]))

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from spritz.hardware import Cpu
-from spritz.ir.expr import Apply, Var, walk
-from spritz.ir.scalar import OPERATORS
-from spritz.kernels.access import Read, Slot, lane_stride, reads
+from spritz.ir.expr import Var
+from spritz.kernels.access import Slot, lane_stride, reads
 from spritz.kernels.nest import Block
 from spritz.kernels.packing import is_packable
 
@@ -38,12 +37,6 @@ def _ceil(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def arithmetic(block: Block) -> int:
-    values = walk((assign.value for assign in block.body), lambda node: not isinstance(node, Read))
-    operators = [node.operator for node in values if isinstance(node, Apply)]
-    return max(len(block.body), sum(OPERATORS[name].cost if name in OPERATORS else 1 for name in operators))
-
-
 def _cycles_along(block: Block, axis: Var | None, lanes: int) -> float:
     """Roughly what `block` takes with its lanes along `axis`."""
     axes = (*block.spatial, *block.reduction)
@@ -51,7 +44,7 @@ def _cycles_along(block: Block, axis: Var | None, lanes: int) -> float:
     offsets = [node.offset for node in reads(block.expressions()) if not is_packable(node)]
     offsets += [assign.index[0] for assign in block.body if isinstance(assign.target, Slot)]
     memory = sum(1 if axis is None or lane_stride(at, axis, lanes) in (0, 1) else 2 * lanes for at in offsets)
-    step = (memory + arithmetic(block)) / _PER_CYCLE
+    step = (memory + block.arithmetic) / _PER_CYCLE
     if not block.init:
         return steps * step
     outputs = math.prod(own.extent for own in block.spatial)
@@ -85,7 +78,7 @@ class TileCosts:
         dots = (block for block, across in zip(sums, lanes.across, strict=True) if across is not None)
         self.dotted = [node.vars for block in dots for node in reads(block.expressions())]
         self.blocks = [
-            (block, [node.vars for node in reads(block.expressions())], arithmetic(block))
+            (block, [node.vars for node in reads(block.expressions())], block.arithmetic)
             for block, across in zip(sums, lanes.across, strict=True)
             if across is None and lanes.vector_axis in block.spatial
         ]

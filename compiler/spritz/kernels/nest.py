@@ -12,9 +12,10 @@ from typing import Literal
 
 from spritz.errors import ScheduleError
 from spritz.ir.algebra import TRUE, substitute
+from spritz.ir.cost import instructions
 from spritz.ir.expr import Expr, Var
 from spritz.ir.value import Value
-from spritz.kernels.access import Slot
+from spritz.kernels.access import Read, Slot
 
 Kind = Literal["serial", "unrolled", "vector", "parallel", "block", "thread"]
 """How a loop runs. ``parallel`` spreads it over a CPU team; ``block`` and ``thread`` bind it on a GPU."""
@@ -77,6 +78,11 @@ class Block:
     @property
     def ordered_loops(self) -> frozenset[Var]:
         return frozenset() if self.init or self.is_update else self.loops_of(self.reduction)
+
+    @property
+    def arithmetic(self) -> int:
+        """Roughly the instructions at one point, and at least one for each assignment."""
+        return max(len(self.body), instructions((assign.value for assign in self.body), Read))
 
     def expressions(self) -> list[Expr]:
         return [expr for assign in self.body for expr in assign.expressions()]

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from spritz.hardware import Gpu
 from spritz.ir.expr import Var
 from spritz.kernels.access import Read
-from spritz.kernels.cpu_tiling import arithmetic
 from spritz.kernels.gpu.axes import COLUMNS, DEPTH, ROWS, first_step
 from spritz.kernels.nest import Block
 from spritz.kernels.packing import is_packable
@@ -149,7 +148,7 @@ class _Sum:
         self.depth = extent_of(block.reduction, DEPTH)
         self.operands = [Operand.of(access) for access in operands(block)]
         self.words = _words(block)
-        self.arithmetic = arithmetic(block)
+        self.arithmetic = block.arithmetic
         self.can_stage = {ROWS, COLUMNS} <= {axis.name for axis in block.spatial}
 
     def splits(self, layout: Layout) -> Iterator[Split]:
@@ -257,7 +256,7 @@ def combining_lanes(layout: Layout, split: Split, gpu: Gpu) -> int:
 
 def _layouts(output: Block, words: int, gpu: Gpu, workers: int) -> Iterator[Layout]:
     height, width = (_covering(extent_of(output.spatial, name)) for name in (ROWS, COLUMNS))
-    most = max(min(_ACCUMULATORS // max(words, 1), 4 * _MAX_UNROLLED // arithmetic(output)), 1)
+    most = max(min(_ACCUMULATORS // max(words, 1), 4 * _MAX_UNROLLED // output.arithmetic), 1)
     for rows, columns in itertools.product(_powers(min(height, 8)), _powers(min(width, 8))):
         if rows * columns <= most:
             # Besides powers of two, the widths that give each worker one tile in one, two or four rows of them.
@@ -274,7 +273,7 @@ def choose_tiling(blocks: Sequence[Block], output: Block, gpu: Gpu, workers: int
     height, width = (extent_of(output.spatial, name) for name in (ROWS, COLUMNS))
     batch = math.prod(axis.extent for axis in output.spatial) // (height * width)
     accesses = len(operands(output)) + len(output.body)
-    instructions = arithmetic(output) + _ADDRESS_INSTRUCTIONS * accesses
+    instructions = output.arithmetic + _ADDRESS_INSTRUCTIONS * accesses
 
     def tilings() -> Iterator[tuple[float, Tiling]]:
         for layout in _layouts(output, words, gpu, workers):
