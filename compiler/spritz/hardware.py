@@ -19,6 +19,8 @@ class Cpu:
     """What makes the C compiler target it."""
     private_cache: int = 1 << 20
     """Bytes of the largest cache that a core has to itself."""
+    byte_speed: float = 0
+    """How many products of bytes it sums in the time of one of floats."""
     identity: str = ""
     """Tells apart the machines for which `flags` mean different things."""
 
@@ -26,8 +28,8 @@ class Cpu:
 CPUS = {
     cpu.name: cpu
     for cpu in (
-        Cpu("avx512", 16, 32, ("-march=x86-64-v4", "-mprfchw", "-mprefer-vector-width=512")),
-        Cpu("avx2", 8, 16, ("-march=x86-64-v3", "-mprfchw")),
+        Cpu("avx512", 16, 32, ("-march=x86-64-v4", "-mprfchw", "-mprefer-vector-width=512"), byte_speed=4 / 3),
+        Cpu("avx2", 8, 16, ("-march=x86-64-v3", "-mprfchw"), byte_speed=4 / 3),
         Cpu("neon", 4, 32, ()),
         Cpu("generic", 4, 16, ()),
     )
@@ -77,12 +79,16 @@ def _cpuinfo() -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
 
 
-def runnable_cpus() -> list[str]:
-    """The instruction sets that this machine has, best first."""
+def _features() -> set[str]:
     features = set((_cpuinfo().get("flags") or _cpuinfo().get("Features", "")).split())
     if platform.machine() in ("arm64", "aarch64"):
         features.add("asimd")
-    return [name for name, needed in _FEATURES.items() if needed <= features]
+    return features
+
+
+def runnable_cpus() -> list[str]:
+    """The instruction sets that this machine has, best first."""
+    return [name for name, needed in _FEATURES.items() if needed <= _features()]
 
 
 @cache
@@ -91,6 +97,8 @@ def detect_cpu(name: str | None = None) -> Cpu:
     if name is not None and name not in CPUS:
         raise ValueError(f"arch for the CPU is one of {', '.join(CPUS)}, not {name!r}")
     cpu = replace(CPUS[name or runnable_cpus()[0]], identity=f"{platform.machine()} {_cpuinfo().get('model name')}")
+    if cpu.name == "avx512" and "avx512_vnni" in _features():
+        cpu = replace(cpu, flags=(*cpu.flags, "-mavx512vnni"), byte_speed=4)
     size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
     return replace(cpu, private_cache=int(size.read_text().strip().rstrip("K")) << 10) if size.exists() else cpu
 

@@ -33,6 +33,8 @@ class Options:
     """Split a loop so that products outside its recurrences become one matmul over many trips."""
     tabulate: bool = True
     """In a loop, look up the product of an embedding and a weight in a table of at most 16 MiB."""
+    screen: bool = True
+    """On the CPU, find the argmax of a product with a weight by ruling out most columns first. It is the same."""
     batch_calls: bool = True
     """Walk a recursion first, then compute calls that are ready as one batch."""
     winograd: bool = True

@@ -69,6 +69,8 @@ def operator_text(operator: str, dtype: np.dtype, args: Sequence[str]) -> str:
             return f"{b} ? {a} {'%' if operator == 'mod' else '/'} {b} : 0"
         case "floordiv" | "mod":
             return f"{'floor_mod' if operator == 'mod' else 'floor_div'}({a}, {b})"
+        case "dot4":
+            return f"dot4({a}, {b})"
         case "shl":
             return f"(uint64_t){b} < {bits} ? {wrapping} << ({b} & {bits - 1}) : 0"
         case "shr":

@@ -29,6 +29,11 @@ def _vector_type(expr: Expr) -> str | None:
     return VECTOR_TYPES.get(expr.dtype)
 
 
+def _is_plain_shift(node: Expr) -> bool:
+    is_shift = (is_apply(node, "shl") or is_apply(node, "shr")) and node.dtype == INT32
+    return is_shift and 0 <= node.args[1].bounds[0] <= node.args[1].bounds[1] < 32
+
+
 def is_vectorisable(writes: Writes) -> bool:
     """If not, the loop is left to the C compiler."""
     if any(assign.combiner and assign.value.dtype not in VECTOR_TYPES for assign in writes.assigns):
@@ -97,6 +102,8 @@ class Vectors:
         """Whether `node` is computed from vectors of its operands."""
         if self.lane not in node.vars or not isinstance(node, Apply | Linear):
             return False
+        if _is_plain_shift(node):
+            return True
         if isinstance(node, Apply) and node.operator not in ("select", "cast", *_INTEGER_OPERATORS):
             return node.dtype == FLOAT32
         return all(map(_vector_type, node.args))
@@ -162,6 +169,8 @@ class Vectors:
         a, b = args[0], args[-1]
         if operator in INFIX:
             return f"{a} {INFIX[operator]} {b}"
+        if operator in ("shl", "shr"):
+            return f"{a} {'<<' if operator == 'shl' else '>>'} {b}"
         if operator in ("neg", "not"):
             return f"{'-' if operator == 'neg' else '~'}{a}"
         if operator in ("min", "max"):
@@ -245,6 +254,8 @@ class Vectors:
         old = self.out.define(kind, self._load(slot, assign.index[0], TRUE if own else assign.mask))
         if own and kind == "vf" and assign.combiner == "add" and is_apply(assign.value, "mul"):
             return self.out.define(kind, f"vf_fma({', '.join(map(self, assign.value.args))}, {old})")
+        if assign.combiner == "add" and is_apply(assign.value, "dot4"):
+            return self.out.define(kind, f"vi_dot4({', '.join(map(self, assign.value.args))}, {old})")
         return self.out.define(kind, self._operate(assign.combiner, kind, [old, self(assign.value)]))
 
     def _combine_lanes(self, combiner: str, value: Expr, lanes: str | None) -> str:

@@ -105,16 +105,23 @@ class Builder:
         return self.emit(If([Value(result.type) for result in arms[0].results], condition, *arms))
 
     def loop(
-        self, trips: Value, proceed: Value, inits: Sequence[Value], body: Callable[..., Sequence[Value]]
+        self,
+        trips: Value,
+        proceed: Value,
+        inits: Sequence[Value],
+        body: Callable[..., Sequence[Value]],
+        parallel: bool = False,
     ) -> list[Value]:
         """``body(index, *carried)`` returns whether to go on, then the next carried values."""
         region = self.region_of([loop_index(trips), *(Value(init.type) for init in inits)], body)
-        return self.emit(Loop([Value(init.type) for init in inits], trips, proceed, list(inits), region))
+        return self.emit(Loop([Value(init.type) for init in inits], trips, proceed, list(inits), region, parallel))
 
-    def repeat(self, trips: Value | int, inits: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
+    def repeat(
+        self, trips: Value | int, inits: Sequence[Value], body: Callable[..., Sequence[Value]], parallel: bool = False
+    ) -> list[Value]:
         """A counted loop: ``body(index, *carried)`` returns the next carried values."""
         count = trips if isinstance(trips, Value) else constant(trips, INT64)
-        return self.loop(count, constant(True), inits, lambda *params: [constant(True), *body(*params)])
+        return self.loop(count, constant(True), inits, lambda *params: [constant(True), *body(*params)], parallel)
 
     def call(self, function: Function, args: Sequence[Value], types: Sequence[Type]) -> list[Value]:
         """`function` may be unfinished, and may capture values: `finish` turns those into parameters."""

@@ -117,6 +117,10 @@ def mod(expr: Expr, divisor: int) -> Expr:
     return Apply("mod", (expr, integer(divisor)), INT64, (0, divisor - 1))
 
 
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

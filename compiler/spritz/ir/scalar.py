@@ -35,6 +35,12 @@ def _erf(x: np.ndarray) -> np.ndarray:
     return np.vectorize(math.erf, otypes=[x.dtype])(x)
 
 
+def _dot4(digits: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    digits, weights, dtype = digits.astype(np.int32), weights.astype(np.int32), digits.dtype
+    products = ((digits >> shift & 127) * (weights >> shift).astype(np.int8) for shift in (0, 8, 16, 24))
+    return np.asarray(sum(products)).astype(dtype)
+
+
 _LIBRARY = ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh")
 _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 
@@ -61,6 +67,8 @@ OPERATORS: dict[str, Operator] = {
     "not": Operator(np.invert, 1, "biu"),
     "shl": Operator(np.left_shift, 2, "iu"),
     "shr": Operator(np.right_shift, 2, "iu"),
+    # The sum of the products of the four low bytes. Those of the first operand must be below 128.
+    "dot4": Operator(_dot4, 2, "i"),
     "floor": Operator(np.floor, 1, "f"),
     "ceil": Operator(np.ceil, 1, "f"),
     "trunc": Operator(np.trunc, 1, "f"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 
 from spritz.ir.algebra import FALSE, conjuncts, substitute
@@ -26,11 +26,13 @@ def _reductions_without(exprs: list[Expr]) -> dict[Expr, set[Reduce]]:
 
 
 def initial_nest(workload: Workload, together: int) -> Nest:
-    """Reductions that read the same data share a block, up to `together` of them, and so share the reads."""
+    """Reductions that read the same weights or data share a block, and so the reads, up to `together` of them."""
     alike: dict[Hashable, list[Reduce]] = defaultdict(list)
+    users = Counter(access for node in reductions(workload.expressions()) for access in reads([node]))
     for node in reductions(workload.expressions()):
-        data = frozenset(access for access in reads([node]) if not access.source.is_constant)
-        alike[node.axes, node.vars, data].append(node)
+        weights = frozenset(access for access in reads([node]) if access.source.is_constant)
+        shared = weights if any(users[access] > 1 for access in weights) else frozenset(reads([node])) - weights
+        alike[node.axes, node.vars, shared].append(node)
     groups = [nodes[at : at + together] for nodes in alike.values() for at in range(0, len(nodes), together)]
 
     without = _reductions_without(workload.expressions())

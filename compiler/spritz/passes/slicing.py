@@ -47,10 +47,7 @@ def emit_sliced(
             for value, whole, is_cut in zip(exports, wholes, cut, strict=True)
         ]
 
-    results = builder.repeat(count, list(map(room_for, exports, cut)), body)
-    loop = builder.region.ops[-1]
-    assert isinstance(loop, Loop)
-    loop.parallel = True
+    results = builder.repeat(count, list(map(room_for, exports, cut)), body, parallel=True)
     # What no axis runs through is the same in every slice.
     return [r if is_cut else load_row(builder, r, integer(0)) for r, is_cut in zip(results, cut, strict=True)]
 

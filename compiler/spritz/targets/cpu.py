@@ -22,6 +22,7 @@ from spritz.passes.hoist import hoist_invariants
 from spritz.passes.pipeline import Pass
 from spritz.passes.products import split_concatenations, split_long_reductions, tabulate_products
 from spritz.passes.recursion import batch_recursion
+from spritz.passes.screening import screen_products
 from spritz.passes.simplify import simplify
 from spritz.passes.team import Team, best_team, resized
 from spritz.passes.unroll import split_states, unroll_layers
@@ -74,6 +75,11 @@ def passes(settings: Settings) -> list[Pass]:
         (options.distribute and across_control, "distribute", distribute_loops),
         (options.batch_calls and across_control, "batch_calls", batch_recursion),
         (options.fuse, "fuse", fuse),
+        (
+            options.screen and across_control,
+            "screen",
+            partial(screen_products, byte_speed=detect_cpu(settings.arch).byte_speed),
+        ),
         (True, "split_long_reductions", split_long_reductions),
         (options.winograd, "winograd", partial(use_winograd, spared=partial(is_chosen, settings.offloads))),
         (

@@ -11,6 +11,12 @@ INLINE int64_t floor_mod(int64_t a, int64_t b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+INLINE int32_t dot4(int32_t digits, int32_t weights) {
+  int32_t sum = 0;
+  for (int shift = 0; shift < 32; shift += 8) sum += (digits >> shift & 127) * (int8_t)(weights >> shift);
+  return sum;
+}
+
 typedef union { float number; uint32_t bits; } FloatBits;
 
 INLINE uint32_t bits_of(float x) { FloatBits both; both.number = x; return both.bits; }

@@ -69,6 +69,21 @@ INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
 #endif
 
+/* c + dot4(a, b). The compilers name these instructions differently. */
+INLINE vi vi_dot4(vi a, vi b, vi c) {
+#if LANES == 16 && defined __AVX512VNNI__
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+#elif LANES >= 8 && defined __AVX2__
+  vi pairs;
+  __asm__("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(a), "v"(b));
+  __asm__("vpmaddwd %1, %0, %0" : "+v"(pairs) : "v"(vi_all(0x10001)));
+  c += pairs;
+#else
+  EACH_LANE(l) c[l] += dot4(a[l], b[l]);
+#endif
+  return c;
+}
+
 /* x with each lane l replaced by lane l ^ n; and every other lane of a, then of b, from lane n on. */
 #define CROSSED(l, n) (l) ^ n
 #define ALTERNATE(l, n) 2 * (l) + n
