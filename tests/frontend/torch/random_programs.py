@@ -17,6 +17,7 @@ class Writer:
         self.pick = self.random.choice
         self.rows, self.columns = self.pick([1, 2, 3, 5, 17]), self.pick([1, 3, 4, 7, 19])
         self.names = 0
+        self.compounds = 7
 
     def name(self, prefix):
         self.names += 1
@@ -91,7 +92,21 @@ class Writer:
             lambda: f"row = {x}[{self.row()}]" + self.pick(["", " * 1", " * 1"]),
             lambda: f"kept.append({x}[{self.row()}] + 0)",
             lambda: f"grown = torch.cat([grown, {x}[:1]])",
+            lambda: self.pick([f"state['x'] = {x}", f"{x} = state['x']", f"state['x'][{self.row()}] -= 1"]),
+            lambda: self.pick([f"pair = ({x}, {i})", f"{x}, {i} = pair", f"state['n'] += {i}", f"{i} = state['n']"]),
+            lambda: self.pick([f"bump({x}, {self.integer(0)})", f"{x}, {i} = search({y}, {self.integer(0)})"]),
         )
+
+    def loop_header(self):
+        x, y, i = self.pick(TENSORS), self.pick(TENSORS), self.pick([*INTEGERS, "_"])
+        trips = self.pick(["3", "n", f"{self.integer(0)} % 4", f"{self.integer(0)} % 5, -1, -2"])
+        plain = f"for {i} in range({trips}):"
+        others = [
+            f"for {i} in reversed(range({trips})):",
+            f"for {i}, row in enumerate({x}[:3]):",
+            f"for row, _ in zip({x}, {y}[1:3]):",
+        ]
+        return self.pick([plain] * 6 + others)
 
     def block(self, depth, in_loop):
         return [line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, in_loop)]
@@ -101,16 +116,16 @@ class Writer:
 
     def statement(self, depth, in_loop):
         chance = self.random.random()
-        if not depth or chance < 0.45:
+        if not depth or not self.compounds or chance < 0.45:
             return [self.simple()]
+        self.compounds -= 1  # A few huge programs would take most of the time.
         if chance < 0.55:
             exits = ["break", "continue"] * 2 * in_loop + ["return a, i, kept"]
             return [f"if {self.condition()}:", f"    {self.simple()}", f"    {self.pick(exits)}"]
         if chance < 0.75:
             lines = self.nested(f"if {self.condition()}:", depth, in_loop)
         elif chance < 0.92:
-            trips = self.pick(["3", "n", f"{self.integer(0)} % 4", f"{self.integer(0)} % 5, -1, -2"])
-            lines = self.nested(f"for {self.pick([*INTEGERS, '_'])} in range({trips}):", depth, True)
+            lines = self.nested(self.loop_header(), depth, True)
         else:
             fuel = self.name("fuel")
             header = f"while {fuel} < 3 and {self.condition()}:"
@@ -124,11 +139,23 @@ class Writer:
             "    if depth == 0 or x.sum() > 5:",
             "        return x + 1",
             "    return descend(-x, depth - 1) - descend(x.flip(0), depth - 1)",
+            "def search(x, least):",
+            "    for r in range(min(len(x), 2)):",
+            "        for s in range(2):",
+            "            if x[r, -s] > least:",
+            "                return x, r + s",
+            "    return -x, -1",
             "def program(a, b, n):",
             "    c, d, i, j, k = a - b, torch.ones_like(a), 0, 1, n",
             "    row, kept, grown = c[0], [], b[:1] * 1",
+            "    state, pair = {'x': a + 1, 'n': 0}, (b + 1, 2)",
+            "    def bump(x, by):",
+            "        nonlocal k",
+            "        if by > 0:",
+            "            k = (k + by) % 5",
+            "            x[0] += 1",
             *(f"    {line}" for line in body),
-            "    return a + 0, b, c, d, i, j, k, row + 0, kept, grown",
+            "    return a + 0, b, c, d, i, j, k, row + 0, kept, grown, state, pair",
         ]
         return "\n".join(lines) + "\n"
 

@@ -46,6 +46,12 @@ def outcome(function, args):
 def agrees(model, *calls, compilations=1, target="interpreter", **options):
     """Each call gives eager's result or exception, and leaves its arguments as eager does."""
     program = spritz.compile(model, target=target, **options)
+    assert_agrees(program, model, calls)
+    assert compilations is None or len(program.specialisations) == compilations
+    return program
+
+
+def assert_agrees(program, model, calls):
     for call in calls:
         args = call if isinstance(call, tuple) else (call,)
         ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
@@ -55,8 +61,6 @@ def agrees(model, *calls, compilations=1, target="interpreter", **options):
         assert_same(got, want)
         if not isinstance(want, type):
             assert_same(ours, theirs)
-    assert compilations is None or len(program.specialisations) == compilations
-    return program
 
 
 def refuses(model, *args, match):

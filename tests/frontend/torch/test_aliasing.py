@@ -106,6 +106,67 @@ def shape_changed_in_place(x, n):
     return y + y.dim()
 
 
+def view_of_one_tensor_or_another(x, n):
+    y = x * 1
+    line = y[0] if n > 2 else x[1:, 2] if n > 0 else x[0] * 2
+    line += 1
+    y[:, 1] = 7
+    x[2] *= 3
+    return y, line + 0
+
+
+def views_that_outlive_their_tensors(x, n):
+    row, column = x[0], x[:, 0]
+    for i in range(n):
+        row[1] += 1
+        y = x * column.sum()
+        row, column = y[i], y[:, i % 2]
+    column[n - 1] = 5
+    return row + 0, column + 0
+
+
+def window_that_shrinks(x, n):
+    rest = x
+    for _ in range(n):
+        rest = rest[1:]
+        rest += 1
+    return rest.sum()
+
+
+def scalar_or_an_element(x, n):
+    total = x.sum()
+    cell = total if n > 1 else x[1, 1]
+    cell += 1
+    return total
+
+
+def expanded_on_one_path(x, n):
+    y = x * 2 if n > 1 else (x[0] + 1).expand(4, 3)
+    y[1] = 5
+    return y + 0
+
+
+def identity_through_nested_loops(x, n):
+    a = x * 1
+    for i in range(n):
+        b = a
+        for j in range(n):
+            if j > 5:
+                b = b * 2
+        b += 1
+        a = a + i
+    return a
+
+
+def result_of_a_recursion_on_one_path(x, n):
+    def doubled(y, depth):
+        return y * 2 if depth <= 0 else doubled(y + 1, depth - 1)
+
+    y = doubled(x, n) if n > 1 else x
+    y += 1
+    return y
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -121,6 +182,13 @@ def shape_changed_in_place(x, n):
         view_chosen_by_data,
         swap_of_rows,
         shape_changed_in_place,
+        view_of_one_tensor_or_another,
+        views_that_outlive_their_tensors,
+        window_that_shrinks,
+        scalar_or_an_element,
+        expanded_on_one_path,
+        identity_through_nested_loops,
+        result_of_a_recursion_on_one_path,
     ],
 )
 def test_aliasing(model):

@@ -74,9 +74,9 @@ def caught_fault(x):
 
 def ambiguous_write(x):
     y = x * 1
-    row = y[0] if x.sum() > 0 else x[1]
-    row += 1  # refused
-    return y
+    rows = [y[i] for i in range(x.argmax() % 4)]
+    y += 1  # refused
+    return rows
 
 
 def write_to_a_listed_tensor(x):

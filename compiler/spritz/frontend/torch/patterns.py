@@ -21,7 +21,7 @@ from spritz.frontend.torch.frozen import Node
 from spritz.frontend.torch.heap import ABSENT, Contents
 from spritz.frontend.torch.runs import LISTED, Run
 from spritz.frontend.torch.scalars import number
-from spritz.frontend.torch.storage import Stale, Storage, View, fresh
+from spritz.frontend.torch.storage import Lies, Positions, Stale, Storage, View, fresh
 from spritz.frontend.torch.tensors import Traced
 from spritz.frontend.torch.tracer import builder
 from spritz.ir import Expr, Value
@@ -184,9 +184,12 @@ class ArrayPattern(Pattern):
     dtype: np.dtype
     stale: Stale | None
     contiguous: bool
-    is_whole: bool
+    lies: Lies
+    repeats: bool
     read_only: str
     identity: Carried | None
+    positions: Layout | None
+    reach: int
 
     def _pack(self, node: frozen.Array, ports: Ports) -> None:
         if self.layout.port in ports:
@@ -194,13 +197,17 @@ class ArrayPattern(Pattern):
         self.layout.put(ops.empty(builder(), node.shape, self.dtype) if self.stale else node.read(), ports)
         if self.identity:
             self.identity.put(node.family[0].identity, ports)
+        if self.positions:
+            self.positions.put(node.family[0].locate(node.view), ports)
 
     def _build(self, arrival: Arrival) -> Traced:
         x = self.layout.get(arrival)
         storage = arrival.storages[self.layout.port] = Storage(self.stale or x, contiguous=self.contiguous)
-        storage.is_whole, storage.read_only = self.is_whole, self.read_only
+        storage.lies, storage.repeats, storage.read_only = self.lies, self.repeats, self.read_only
         if self.identity:
             storage.identity = self.identity.get(arrival)
+        if self.positions:
+            storage.positions = Positions(self.positions.get(arrival), self.reach)
         return Traced(storage, View.whole(x.shape), self.dtype)
 
 

@@ -33,7 +33,7 @@ from spritz.frontend.torch.patterns import (
     ViewPattern,
     is_same,
 )
-from spritz.frontend.torch.storage import Stale, Storage
+from spritz.frontend.torch.storage import Lies, Stale, Storage
 from spritz.frontend.torch.tracer import Refusal, Restart, builder, current
 from spritz.ir import INT64, Const, Expr, Type, Value
 from spritz.ir.value import Bounds, dtype_bounds
@@ -99,7 +99,8 @@ class Plan:
             new = identity
             for other, name in reversed(old[:count]):
                 new = ir.select(identity.eq(other), name, new)
-            values[port] = builder().scalar(ir.select(identity < first, identity, new))
+            is_outer = (identity < first) | (identity > old[-1][1])  # A loop around this one gives later names.
+            values[port] = builder().scalar(ir.select(is_outer, identity, new))
 
     def arrive(
         self,
@@ -282,16 +283,23 @@ class Plan:
 
     def _array(self, entries: Entries, shapes: Entries, dtype: np.dtype, listed: bool = False) -> ArrayPattern:
         nodes = [node for _, node in entries]
-        is_whole = not listed and all(node.view.is_whole and node.family[0].is_whole for node in nodes)
-        is_tracked = is_whole and current().hints.track_tensors
+        lies = "unknown" if listed else _how_they_lie(nodes)
+        is_tracked = lies != "unknown" and current().hints.track_tensors
+        layout, positions, reach = self._layout(shapes, dtype), None, 0
+        if is_tracked and lies == "part":
+            positions = Layout(self._port(Type(INT64, self.ports[layout.port][0].shape)), layout.dims)
+            reach = max(node.family[0].reach(node.view) for node in nodes)
         pattern = ArrayPattern(
-            self._layout(shapes, dtype),
+            layout,
             dtype,
             _first_stale(entries),
             not listed and all(node.contiguous for node in nodes),
-            is_whole,
+            lies,
+            any(node.view.repeats or node.family[0].repeats for node in nodes),
             next((node.family[0].read_only for node in nodes if node.family[0].read_only), ""),
             Carried(self._port(Type(INT64))) if is_tracked else None,
+            positions,
+            reach,
         )
         self._arrays.append((pattern, entries))
         return pattern
@@ -328,6 +336,12 @@ def _blank(type: Type, bounds: Bounds) -> Value:
     if type.shape:
         return builder().empty(type)
     return ir.constant(min(max(bounds[0], 0), bounds[1]), type.dtype)
+
+
+def _how_they_lie(arrays: Sequence[frozen.Array]) -> Lies:
+    if any(array.family[0].lies == "unknown" for array in arrays):
+        return "unknown"
+    return "whole" if all(array.view.is_whole and array.family[0].lies == "whole" for array in arrays) else "part"
 
 
 def _first_stale(entries: Entries) -> Stale | None:

@@ -126,7 +126,7 @@ class _FunctionTrace:
         def run() -> Any:
             values, storages = self.entry.arrive(region.params, self.history.slots, is_final=False)
             for storage in storages:
-                storage.read_only, storage.is_whole = "an argument that changes along a recursion", False
+                storage.read_only, storage.lies = "an argument that changes along a recursion", "unknown"
             count = len(self.arguments[0])
             return self.python(*values[:count], **dict(zip(self.arguments[1], values[count:], strict=True)))
 
@@ -170,10 +170,13 @@ class _FunctionTrace:
 
         (result,), storages = self.exit.arrive(call.results, self.history.slots, write=write)
         for storage in storages:
-            storage.is_whole = False
             for argument in arguments if self.returns_argument else ():
                 for alias in argument.family():
                     storage.may_alias(alias)
+        for storage in storages:
+            # Every activation uses the same identities, so they mean nothing outside it.
+            storage.lies = "unknown" if storage.aliases or storage.repeats else "whole"
+            storage.identity, storage.positions = ir.as_expr(storage.serial), None
         return result
 
     def emit(self) -> Any:

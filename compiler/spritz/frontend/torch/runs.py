@@ -108,7 +108,7 @@ def gathered(items: Sequence[Any]) -> Run | None:
 
 def listing(rows: Traced, items: Sequence[Any]) -> Traced:
     """Mark `rows` as copies that stand for the tensors among `items`."""
-    rows.store.read_only, rows.store.is_whole = LISTED, False
+    rows.store.read_only, rows.store.lies = LISTED, "unknown"
     for item in items:
         if isinstance(item, Run | torch.Tensor):
             for storage in (item.rows if isinstance(item, Run) else adopt(item)).store.family():

@@ -2,13 +2,16 @@
 
 A tensor is a `Storage` and a `View` of it. A write gives the storage a new IR value, which every view then
 reads. After a branch or a loop, two storages may be one in eager PyTorch on some paths only: they are then
-`aliases`, and a write to either makes the other stale, or updates it if the graph tracks identities.
+`aliases`, and a write to either makes the other stale. If a stale one is read, capture starts again and the
+graph tracks which of eager's allocations each storage lies in, and where, so that a write updates the other.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from spritz import ir, ops
 from spritz.frontend.torch import locations
@@ -17,6 +20,18 @@ from spritz.ir import Builder, Const, Expr, Type, Value
 from spritz.ir.algebra import axes_for, rewrite_loads, substitute
 from spritz.ir.expr import Load
 from spritz.ir.index import linear, row_major_strides, terms_of
+from spritz.ops.views import flat_position, index_at
+
+Lies = Literal["whole", "part", "unknown"]
+"""How a storage lies in eager's allocation: element for element, at `Positions`, or in a way that is not followed."""
+
+
+@dataclass(frozen=True)
+class Positions:
+    """For each element, its row-major position in an allocation of at most `reach` elements."""
+
+    each: ops.Tensor
+    reach: int
 
 
 class StaleRead(Refusal):
@@ -54,9 +69,13 @@ class Storage:
         self.region = tracer.builder.region
         self.serial = next(tracer.serials)
         self.identity: Expr = ir.as_expr(self.serial)
+        """Names its allocation."""
         self.aliases: dict[Storage, None] = {}
-        self.is_whole = True
-        """Whether it is all of any alias, element for element."""
+        self.lies: Lies = "whole"
+        self.positions: Positions | None = None
+        """Those of a part, if the graph tracks them."""
+        self.repeats = False
+        """Whether it may hold an element of its allocation several times, as an expanded tensor does."""
         self.read_only = ""
         """Why it cannot be written, if so."""
 
@@ -73,8 +92,8 @@ class Storage:
         if other is not self:
             self.aliases[other] = other.aliases[self] = None
 
-    def assign(self, content: ops.Tensor | Stale) -> None:
-        """A write by the model."""
+    def assign(self, content: ops.Tensor | Stale, window: View | None = None) -> None:
+        """A write by the model, which changed nothing outside `window`."""
         tracer = current()
         if self.read_only:
             raise Refusal(f"cannot write to {self.read_only}; clone() it first")
@@ -84,19 +103,60 @@ class Storage:
             tracer.uses_layout |= storage.layout_matters
             for scope in tracer.scopes:
                 scope.note(storage)
-            storage.content = content if storage is self else self._seen_by(storage, content)
+            is_all = storage is self and not (self.repeats and window and not window.is_whole)
+            storage.content = content if is_all else self._seen_by(storage, content, window)
 
-    def _seen_by(self, alias: Storage, new: ops.Tensor | Stale) -> ops.Tensor | Stale:
+    def reach(self, window: View) -> int:
+        return self.positions.reach if self.positions else math.prod(ops.capacities(window.root))
+
+    def locate(self, window: View) -> ops.Tensor:
+        """The positions of the elements that `window` shows."""
+        if self.positions:
+            return window.read(self.positions.each)
+        return ops.compute(builder(), window.shape, lambda *index: flat_position(window.index, window.root))
+
+    def _seen_by(self, alias: Storage, new: ops.Tensor | Stale, window: View | None) -> ops.Tensor | Stale:
         old = alias.content
         if isinstance(old, Stale):
             return old
         if isinstance(new, Stale):
             return new
-        trackable = self.is_whole and alias.is_whole and (old.dtype, old.rank) == (new.dtype, new.rank)
+        trackable, are_whole = "unknown" not in (self.lies, alias.lies), self.lies == alias.lies == "whole"
+        if old.dtype != new.dtype or (are_whole and old.rank != new.rank):
+            return old
         if not (trackable and current().hints.track_tensors):
             return Stale(locations.here(), trackable)
         is_same = self.identity.eq(alias.identity)
-        return ops.compute(old.builder, old.shape, lambda *i: ir.select(is_same, new.at(*i), old.at(*i)))
+        if are_whole:
+            return ops.compute(old.builder, old.shape, lambda *i: ir.select(is_same, new.at(*i), old.at(*i)))
+        window = window or View.whole(new.shape)
+        where, values = self.locate(window), window.read(new)
+        if alias.positions is None:
+            return _scattered(old, is_same, where, values)
+        # The allocation itself may be gone, so the write goes through a stand-in for it.
+        room, each = [self.reach(window)], alias.positions.each
+        memory = _scattered(ops.empty(old.builder, room, old.dtype), is_same, where, values)
+        marks = ops.full(old.builder, where.shape, True, ir.BOOL)
+        is_written = _scattered(ops.full(old.builder, room, False, ir.BOOL), is_same, where, marks)
+        return ops.compute(
+            old.builder,
+            old.shape,
+            lambda *i: ir.select(is_written.at(each.at(*i)), memory.at(each.at(*i)), old.at(*i)),
+        )
+
+
+def _scattered(base: ops.Tensor, condition: Expr, positions: ops.Tensor, values: ops.Tensor) -> ops.Tensor:
+    """`base` with `values` at the row-major `positions`, if `condition` holds."""
+    if not base.rank:
+        return ops.reshape(_scattered(ops.reshape(base, [1]), condition, positions, values), [])
+    if not base.value.type.size:
+        return base
+
+    def write(*point: Expr) -> tuple[list[Expr], Expr]:
+        first, *others = index_at(positions.at(*point), base.shape)
+        return [ir.select(condition, first, -1), *others], values.at(*point)
+
+    return ops.update(base, positions.shape, write)
 
 
 def fresh(content: ops.Tensor | Stale) -> ops.Tensor:
@@ -126,6 +186,12 @@ class View:
     @property
     def is_whole(self) -> bool:
         return self.shape == self.root and self.index == _standard_index(self.root)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it is expanded along some axis."""
+        used = {axis for index in self.index for axis in index.vars}
+        return any(axis not in used for index in _standard_index(self.shape) for axis in index.vars)
 
     def locate(self, index: Sequence[Expr]) -> list[Expr]:
         pairs = zip(_standard_index(self.shape), index, strict=True)

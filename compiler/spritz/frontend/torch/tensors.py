@@ -99,7 +99,7 @@ class Traced(torch.Tensor):
     def write(self, value: ops.Tensor) -> None:
         """``self.copy_(value)``."""
         part = ops.expand(ops.cast(value, self.element_type), self.dims)
-        self.store.assign(self.window.written(self.store.content, part))
+        self.store.assign(self.window.written(self.store.content, part), self.window)
 
     def viewed(self, function: Callable[[ops.Tensor], ops.Tensor], *, keeps_order: bool = False) -> Traced:
         return Traced(self.store, self.window.then(function, keeps_order=keeps_order), self.element_type)
@@ -126,7 +126,7 @@ class Traced(torch.Tensor):
         result = traced(function(self.read()), contiguous=is_view is False)
         result.store.layout_matters = True
         if is_view is None:
-            result.store.is_whole, result.store.read_only = False, self.store.read_only
+            result.store.lies, result.store.read_only = "unknown", self.store.read_only
             for storage in self.store.family():
                 result.store.may_alias(storage)
         return result
