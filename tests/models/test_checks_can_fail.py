@@ -7,9 +7,11 @@ import torch
 
 import models
 from baselines.pytorch import straight_line
+from harness import config
 from harness.check import Mismatch
 from tests.models.matching import assert_matches_eager
 
+HELD_OUT = [model["source"] for model in config.load()["models"].values() if "held_out" in model["groups"]]
 both_sizes = pytest.mark.parametrize("tiny", [True, False], ids=["tiny", "full"])
 
 
@@ -51,7 +53,7 @@ def test_wrong_weights(name, parameter, factor, tiny):
     assert_caught(broken, workload)
 
 
-@pytest.mark.parametrize("name", ["seq2seq", "blockdrop", "skipnet", "rae"])
+@pytest.mark.parametrize("name", ["seq2seq", "blockdrop", "skipnet", "rae", *HELD_OUT])
 def test_the_examples_path_baked_in(name):
     workload = load(name, tiny=True)
     traced = straight_line(workload.module, workload.inputs[0])
