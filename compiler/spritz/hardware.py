@@ -19,6 +19,7 @@ class Cpu:
     """What makes the C compiler target it."""
     private_cache: int = 1 << 20
     """Bytes of the largest cache that a core has to itself."""
+    shared_cache: int = 32 << 20
     byte_speed: float = 0
     """How many products of bytes it sums in the time of one of floats."""
     identity: str = ""
@@ -99,8 +100,14 @@ def detect_cpu(name: str | None = None) -> Cpu:
     cpu = replace(CPUS[name or runnable_cpus()[0]], identity=f"{platform.machine()} {_cpuinfo().get('model name')}")
     if cpu.name == "avx512" and "avx512_vnni" in _features():
         cpu = replace(cpu, flags=(*cpu.flags, "-mavx512vnni"), byte_speed=4)
-    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-    return replace(cpu, private_cache=int(size.read_text().strip().rstrip("K")) << 10) if size.exists() else cpu
+    return replace(
+        cpu, private_cache=_cache_bytes(2, cpu.private_cache), shared_cache=_cache_bytes(3, cpu.shared_cache)
+    )
+
+
+def _cache_bytes(level: int, default: int) -> int:
+    size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size")
+    return int(size.read_text().strip().rstrip("K")) << 10 if size.exists() else default
 
 
 def available_cores() -> int:

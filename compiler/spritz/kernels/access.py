@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from spritz.ir.algebra import FALSE, TRUE, substitute
 from spritz.ir.expr import Const, Expr, Var, walk
-from spritz.ir.index import integer, linear, stride_along
+from spritz.ir.index import ceil_div, integer, linear, stride_along
 from spritz.ir.value import Bounds, Type, dtype_bounds
 
 
@@ -26,6 +26,8 @@ class Slot:
     """It is a constant without NaN or infinity, so its product with zero is zero."""
     room: int = 0
     """Where known, how many elements it has memory for. Vectors may overhang into the spare ones."""
+    is_packed: bool = field(default=False, repr=False)
+    """It is laid out in the order in which it is read."""
 
     def has_room_for(self, offset: Expr) -> bool:
         return offset.bounds[0] >= 0 and offset.bounds[1] < self.room
@@ -72,5 +74,5 @@ def lane_stride(offset: Expr, axis: Var, lanes: int) -> int | None:
     if (stride := stride_along(offset, axis)) is not None:
         return stride
     lane = Var("lane", min(lanes, axis.extent))
-    start = Var("vector", -(-axis.extent // lanes)) * lanes if axis.extent > lanes else integer(0)
+    start = Var("vector", ceil_div(axis.extent, lanes)) * lanes if axis.extent > lanes else integer(0)
     return stride_along(substitute([offset], {axis: start + lane})[0], lane)

@@ -9,13 +9,13 @@ from dataclasses import replace
 from spritz.hardware import Cpu
 from spritz.ir.cost import points
 from spritz.ir.expr import Var
-from spritz.ir.index import stride_along
+from spritz.ir.index import ceil_div, stride_along
 from spritz.kernels.access import Slot, reads
 from spritz.kernels.blocks import OUTPUT, initial_nest
 from spritz.kernels.cpu_tiling import Tiling, choose_tiling
 from spritz.kernels.lower import Kernel, lower
 from spritz.kernels.nest import Block, Nest, blocks
-from spritz.kernels.prefetch import add_prefetches
+from spritz.kernels.prefetch import Home, add_prefetches
 from spritz.kernels.shares import worker_shares
 from spritz.kernels.trace import Trace, replay
 from spritz.kernels.workload import Workload
@@ -23,6 +23,7 @@ from spritz.kernels.workload import Workload
 _SHORT_EPILOGUE = 12  # Reads and instructions.
 _FOREIGN_COST = 2.5  # Of a byte that another worker wrote, against a byte of weights.
 _LIGHT_WEIGHTS = 40 << 10
+_OVERFLOWING = 1.2  # A working set of so many private caches mostly comes from further away.
 _SHORT_DOT = 256
 _DOT_PRODUCTS = 4  # Side by side, to hide the latency of their additions.
 
@@ -37,10 +38,11 @@ def cpu_kernel(workload: Workload, cpu: Cpu, threads: int, trace: Trace | None =
     *sums, output = blocks(nest)
     nest = replay(nest, trace or cpu_trace(sums, output, choose_tiling(sums, output, cpu, threads), cpu, threads))
     shares = worker_shares(nest, threads)
-    kernel = lower(nest, lambda body: add_prefetches(body, shares))
+    load = workload.working_set / threads / cpu.private_cache
+    home: Home = "memory" if workload.working_set > cpu.shared_cache else "shared" if load > _OVERFLOWING else "private"
+    kernel = lower(nest, lambda body: add_prefetches(body, shares, home))
     # Weights that overflow a worker's cache evict each other in order. Going back starts with those still there.
-    weights = sum(packing.slot.type.nbytes for packing in kernel.packings) / threads
-    alternates = kernel.is_parallel and 0.55 * cpu.private_cache < weights < 8 * cpu.private_cache
+    alternates = kernel.is_parallel and 0.55 < load < 8
     return replace(kernel, shares=shares, alternates=alternates)
 
 
@@ -58,7 +60,7 @@ def cpu_trace(
     for axis, size in ((tiling.row_axis, tiling.rows), (tiling.vector_axis, tiling.vectors * tiling.width)):
         if axis is not None:
             trace.append(("split", _loop(axis), size))
-            tiles[axis] = (f"{_loop(axis)}o", -(-axis.extent // size))
+            tiles[axis] = (f"{_loop(axis)}o", ceil_div(axis.extent, size))
             inner.append((axis, f"{_loop(axis)}i"))
     if tiling.vector_axis is not None:
         axis, columns = inner.pop()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from spritz.hardware import Cpu
 from spritz.ir.expr import Var
+from spritz.ir.index import ceil_div
 from spritz.kernels.access import Slot, lane_stride, reads
 from spritz.kernels.nest import Block
 from spritz.kernels.packing import is_packable
@@ -18,6 +20,7 @@ _STREAM_CYCLES = 1.5  # For a vector that comes from beyond the first-level cach
 _COMBINE_LANES = 4  # Cycles to add up the lanes of a vector.
 _COMBINE_LATENCY = 20
 _TILE_OVERHEAD = 20
+_FEW_TASKS = 16  # For each worker.
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,10 @@ class Tiling:
     rows: int = 1
 
 
-def _ceil(count: int, size: int) -> int:
-    return -(-count // size)
-
-
 def _cycles_along(block: Block, axis: Var | None, lanes: int) -> float:
     """Roughly what `block` takes with its lanes along `axis`."""
     axes = (*block.spatial, *block.reduction)
-    steps = math.prod(_ceil(own.extent, lanes) if own is axis else own.extent for own in axes)
+    steps = math.prod(ceil_div(own.extent, lanes) if own is axis else own.extent for own in axes)
     offsets = [node.offset for node in reads(block.expressions()) if not is_packable(node)]
     offsets += [assign.index[0] for assign in block.body if isinstance(assign.target, Slot)]
     memory = sum(1 if axis is None or lane_stride(at, axis, lanes) in (0, 1) else 2 * lanes for at in offsets)
@@ -50,7 +49,7 @@ def _cycles_along(block: Block, axis: Var | None, lanes: int) -> float:
     outputs = math.prod(own.extent for own in block.spatial)
     if axis in block.reduction:
         return steps * max(step, _LATENCY / outputs) + max(outputs * len(block.body) * _COMBINE_LANES, _COMBINE_LATENCY)
-    return steps * max(step, _LATENCY / _ceil(outputs, lanes))
+    return steps * max(step, _LATENCY / ceil_div(outputs, lanes))
 
 
 def lane_choices(sums: Sequence[Block], output: Block, lanes: int) -> list[tuple[float, Tiling]]:
@@ -91,8 +90,8 @@ class TileCosts:
         elif not self.blocks:
             yield from self._dot_product_tiles(axis)
         else:
-            group = max(len(block.body) * _ceil(block.body[0].value.dtype.itemsize, 4) for block, *_ in self.blocks)
-            widest = min(max(self.cpu.registers // 2 // group, 1), _ceil(axis.extent, self.cpu.lanes))
+            group = max(len(block.body) * ceil_div(block.body[0].value.dtype.itemsize, 4) for block, *_ in self.blocks)
+            widest = min(max(self.cpu.registers // 2 // group, 1), ceil_div(axis.extent, self.cpu.lanes))
             for vectors in range(1, widest + 1):
                 yield replace(self.lanes, vectors=vectors)
                 for row_axis in self._row_axes():
@@ -110,9 +109,11 @@ class TileCosts:
     def _dot_product_tiles(self, axis: Var) -> Iterator[Tiling]:
         """With no lanes along `axis` in any reduction, the tile may be narrower, for the sake of the team."""
         others = math.prod(own.extent for own in self.output.spatial) // axis.extent
-        narrow = self.lanes.across and others * _ceil(axis.extent, self.cpu.lanes) < self.threads
+        narrow = self.lanes.across and others * ceil_div(axis.extent, self.cpu.lanes) < self.threads
         tiling = (
-            replace(self.lanes, width=min(self.cpu.lanes, _ceil(axis.extent, self.threads))) if narrow else self.lanes
+            replace(self.lanes, width=min(self.cpu.lanes, ceil_div(axis.extent, self.threads)))
+            if narrow
+            else self.lanes
         )
         # Rows pay where something is read that all of them share.
         rows = [
@@ -127,16 +128,27 @@ class TileCosts:
             return 0
         height = tiling.row_axis.extent if tiling.row_axis is not None else 1
         row_tiles = _tile_sizes(height, tiling.rows)
-        column_tiles = _tile_sizes(_ceil(tiling.vector_axis.extent, tiling.width), tiling.vectors)
+        column_tiles = _tile_sizes(ceil_div(tiling.vector_axis.extent, tiling.width), tiling.vectors)
         others = math.prod(a.extent for a in self.output.spatial) // tiling.vector_axis.extent / height
+        each = {
+            (rows, vectors): self._tile_cycles(tiling, rows, vectors)
+            for rows, _ in row_tiles
+            for vectors, _ in column_tiles
+        }
         total = others * sum(
-            down * along * self._tile_cycles(tiling, rows, vectors)
-            for rows, down in row_tiles
-            for vectors, along in column_tiles
+            down * along * each[rows, vectors] for rows, down in row_tiles for vectors, along in column_tiles
         )
         tasks = math.ceil(others * sum(n for _, n in row_tiles) * sum(n for _, n in column_tiles))
         code_size = 1 + 0.005 * len(row_tiles) * len(column_tiles)
-        return total / tasks * _ceil(tasks, self.threads) * code_size
+        if others > 1 or tasks > _FEW_TASKS * self.threads:
+            return total / tasks * ceil_div(tasks, self.threads) * code_size
+        # Workers get equal numbers of tiles, in order, and the ragged ones are cheaper.
+        downs, alongs = ([size for size, count in tiles for _ in range(count)] for tiles in (row_tiles, column_tiles))
+        by_columns = [each[rows, vectors] for vectors in alongs for rows in downs]
+        by_rows = [each[rows, vectors] for rows in downs for vectors in alongs]
+        times = by_columns if tiling.vector_axis.extent >= height else by_rows
+        ends = itertools.pairwise(len(times) * worker // self.threads for worker in range(self.threads + 1))
+        return max(sum(times[first:end]) for first, end in ends) * code_size
 
     def _tile_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
         total: float = _TILE_OVERHEAD

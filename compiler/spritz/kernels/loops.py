@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from spritz.errors import ScheduleError
 from spritz.ir.expr import Var, loads
+from spritz.ir.index import ceil_div
 from spritz.kernels.nest import (
     Block,
     For,
@@ -29,7 +30,7 @@ def split(nest: Nest, loop: str, factor: int) -> Nest:
     node, _ = find_loop(nest, loop)
     if factor < 1 or node.kind != "serial":
         raise ScheduleError(f"only a serial loop splits, by a positive factor: {loop} is {node.kind}, by {factor}")
-    outer, inner = Var(f"{loop}o", -(-node.var.extent // factor)), Var(f"{loop}i", factor)
+    outer, inner = Var(f"{loop}o", ceil_div(node.var.extent, factor)), Var(f"{loop}i", factor)
     position = outer * factor + inner
     guards = (position < node.var.extent,) if node.var.extent % factor else ()
 

@@ -82,7 +82,7 @@ def pack(accesses: Sequence[Read], loops: Sequence[Var], packings: list[Packing]
         *outer, lanes = (axis.extent for axis in axes.values())
         shape = (*outer, len(group), lanes)
         is_finite = all(access.source.is_finite for access in group)
-        slot = Slot(f"w{len(packings)}", Type(dtype, shape), row_major_strides(shape), True, is_finite)
+        slot = Slot(f"w{len(packings)}", Type(dtype, shape), row_major_strides(shape), True, is_finite, is_packed=True)
         offsets = tuple(substitute([access.offset for access in group], axes))
         packings.append(Packing(slot, tuple(axes.values()), tuple(access.source for access in group), offsets))
         for number, access in enumerate(group):

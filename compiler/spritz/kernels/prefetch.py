@@ -1,19 +1,21 @@
 """Prefetching for CPU kernels whose operands come from beyond a core's own cache.
 
-While a reduction works on one panel of weights it asks for the next, a little on every step. What the epilogue
-will touch is asked for before the reduction starts. A little that other workers have just written is
-asked for at once, so that its lines cross side by side.
+Weights that are used once are asked for a few lines ahead. While a reduction goes over a panel of weights from memory
+many times, it asks for the next, a little on every step. What the epilogue will touch is asked for before the
+reduction starts. A little that other workers have just written is asked for at once, so that its lines cross side by
+side.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from spritz.ir.algebra import substitute
 from spritz.ir.cost import points
 from spritz.ir.expr import Expr, Var
-from spritz.ir.index import flatten, integer, linear, stride_along, terms_of
+from spritz.ir.index import ceil_div, flatten, integer, linear, stride_along, terms_of
 from spritz.kernels.access import Read, Slot, reads
 from spritz.kernels.shares import Shares
 from spritz.kernels.statements import Body, Declare, Prefetch, Range, Statement, Tasks, When, Writes, walk_body
@@ -23,10 +25,15 @@ _FAR_BYTES = 96 << 10  # A smaller tensor is probably still near.
 _FOREIGN_BYTES = 8 << 10
 _MAX_PER_STEP = 2
 _MIN_STEPS = 32
+_FEW_USES = 3
+_AHEAD_LINES = 48
+
+Home = Literal["private", "shared", "memory"]
+"""Where weights are when a kernel starts: in a core's own cache, in the shared one, or in neither."""
 
 
-def add_prefetches(body: Body, shares: Shares) -> Body:
-    return (*_for_foreign_lines(shares), *_in_tiles(body, ()))
+def add_prefetches(body: Body, shares: Shares, home: Home) -> Body:
+    return (*_for_foreign_lines(shares), *_in_tiles(body, (), home))
 
 
 def _for_foreign_lines(shares: Shares) -> Iterator[Statement]:
@@ -38,7 +45,7 @@ def _for_foreign_lines(shares: Shares) -> Iterator[Statement]:
         worker = Var("worker", len(parts))
         for count, start, exists in ((before, -before, worker > 0), (after, own, worker < len(parts) - 1)):
             if not written and line < count <= _FOREIGN_BYTES // slot.dtype.itemsize:
-                step = Var("line", -(-count // line))
+                step = Var("line", ceil_div(count, line))
                 yield When(exists, (Range(step, "serial", (Prefetch(slot, worker * own + start + step * line),)),))
 
 
@@ -47,19 +54,21 @@ def _summed(body: Body) -> list[Read]:
     return reads(assign.value for writes in found for assign in writes.assigns if assign.combiner)
 
 
-def _in_tiles(body: Body, loops: tuple[Var, ...]) -> Body:
+def _in_tiles(body: Body, loops: tuple[Var, ...], home: Home) -> Body:
     def visit(statement: Statement) -> Statement:
         match statement:
             case Tasks():
-                return replace(statement, body=_in_tiles(statement.body, (*loops, *statement.vars)))
+                return replace(statement, body=_in_tiles(statement.body, (*loops, *statement.vars), home))
             case Range():
-                return replace(statement, body=_in_tiles(statement.body, (*loops, statement.var)))
+                return replace(statement, body=_in_tiles(statement.body, (*loops, statement.var), home))
             case Declare(body=[Declare()]):
-                return replace(statement, body=_in_tiles(statement.body, loops))
+                return replace(statement, body=_in_tiles(statement.body, loops, home))
             case Declare(body=[*sums, epilogue]):
                 is_long = any(points(access.vars - set(loops)) >= _MIN_STEPS * 32 for access in _summed(tuple(sums)))
                 ahead = _for_epilogue(epilogue) if is_long else ()
-                return replace(statement, body=(*ahead, *(_in_reduction(part, loops, ()) for part in sums), epilogue))
+                return replace(
+                    statement, body=(*ahead, *(_in_reduction(part, loops, (), home) for part in sums), epilogue)
+                )
         return statement
 
     return tuple(map(visit, body))
@@ -86,26 +95,33 @@ def _for_epilogue(statement: Statement) -> Body:
     )
 
 
-def _in_reduction(statement: Statement, tiles: Sequence[Var], steps: tuple[Var, ...]) -> Statement:
-    if not isinstance(statement, Range) or statement.kind != "serial":
+def _in_reduction(statement: Statement, tiles: Sequence[Var], steps: tuple[Var, ...], home: Home) -> Statement:
+    if not isinstance(statement, Range) or statement.kind != "serial" or home == "private":
         return statement
     steps = (*steps, statement.var)
     if any(isinstance(inner, Range) and inner.kind == "serial" for inner, _ in walk_body(statement.body)):
-        return replace(statement, body=tuple(_in_reduction(part, tiles, steps) for part in statement.body))
+        return replace(statement, body=tuple(_in_reduction(part, tiles, steps, home) for part in statement.body))
     streams = {access.source: access for access in reversed(_summed(statement.body)) if access.source.is_constant}
-    ahead = [prefetch for access in streams.values() for prefetch in _next_panel(access, tiles, steps)]
+    ahead = [prefetch for access in streams.values() for prefetch in _for_weights(access, tiles, steps, home)]
     return replace(statement, body=(*statement.body, *ahead))
 
 
-def _next_panel(access: Read, tiles: Sequence[Var], steps: Sequence[Var]) -> Iterator[Prefetch]:
+def _for_weights(access: Read, tiles: Sequence[Var], steps: Sequence[Var], home: Home) -> Iterator[Prefetch]:
     terms, _ = terms_of(access.offset)
     moving = [place for place, var in enumerate(tiles) if var in terms]
-    if not moving or access.source.type.nbytes < _FAR_BYTES:
+    if access.source.type.nbytes < _FAR_BYTES or not access.source.is_packed:
         return
-    advance, line = terms[tiles[moving[-1]]], _LINE_BYTES // access.dtype.itemsize
-    clock = [*tiles[moving[-1] + 1 :], *steps]
-    per_step = -(-advance // points(clock))
-    if 0 < per_step <= _MAX_PER_STEP * line and points(clock) >= _MIN_STEPS:
-        start = linear((term, c) for term, c in terms.items() if term.vars <= set(tiles)) + advance
-        now = flatten(clock, [var.extent for var in clock])
-        yield from (Prefetch(access.source, start + now * per_step + at) for at in range(0, per_step, line))
+    line, uses = _LINE_BYTES // access.dtype.itemsize, tiles[moving[-1] + 1 :] if moving else tiles
+
+    def position(loops: Sequence[Var]) -> Expr:
+        return linear((term, c) for term, c in terms.items() if term.vars <= set(loops))
+
+    if points(uses) <= _FEW_USES:
+        start = position([*tiles, *steps]) + _AHEAD_LINES * line
+        yield from (Prefetch(access.source, start + at) for at in range(0, terms.get(steps[-1], 0), line))
+    elif moving and home == "memory":
+        panel, clock = terms[tiles[moving[-1]]], [*uses, *steps]
+        per_step = ceil_div(panel, points(clock))
+        if 0 < per_step <= _MAX_PER_STEP * line and points(clock) >= _MIN_STEPS:
+            start = position(tiles) + panel + flatten(clock, [var.extent for var in clock]) * per_step
+            yield from (Prefetch(access.source, start + at) for at in range(0, per_step, line))

@@ -26,6 +26,8 @@ class Workload:
     ordered: Axes
     """Axes along which two points may write the same element."""
     assigns: tuple[Assign, ...]
+    working_set: int = 0
+    """That of its `Task`. It decides only how memory is walked and prefetched."""
 
     def expressions(self) -> list[Expr]:
         return [expr for assign in self.assigns for expr in assign.expressions()]
@@ -47,7 +49,7 @@ def bind_loads(exprs: Sequence[Expr], slots: Mapping[Value, Slot]) -> list[Expr]
     return rewrite_loads(exprs, flat)
 
 
-def workload_of(op: Compute, slots: Mapping[Value, Slot]) -> Workload:
+def workload_of(op: Compute, slots: Mapping[Value, Slot], working_set: int = 0) -> Workload:
     exprs = iter(bind_loads(op.expressions(), slots))
     assigns = []
     for store in op.stores:
@@ -64,7 +66,7 @@ def workload_of(op: Compute, slots: Mapping[Value, Slot]) -> Workload:
         return substitute(exprs, {node: _natural_reduction(node) for node in reductions(exprs)})
 
     reshaped = map_assigns(assigns, reshape)
-    return Workload(independent, tuple(axis for axis in op.axes if axis in colliding), reshaped)
+    return Workload(independent, tuple(axis for axis in op.axes if axis in colliding), reshaped, working_set)
 
 
 def _natural_reduction(node: Reduce) -> Expr:

@@ -19,6 +19,7 @@ from spritz.ir.builder import UNBOUNDED, Builder
 from spritz.ir.clone import clone_ops
 from spritz.ir.expr import Const, Expr
 from spritz.ir.graph import Call, Check, Graph, Loop, Op, Region
+from spritz.ir.index import ceil_div
 from spritz.ir.value import Type, Value
 from spritz.passes.batching import Batch, can_batch, load_row, store_row, streamed_bytes
 from spritz.passes.dependences import Dependences, Node
@@ -108,7 +109,7 @@ class _Stages(Dependences):
         if trips is None:
             return min(most, _UNKNOWN_CHUNK)
         exact = [size for size in range(most, most // 2, -1) if trips % size == 0]
-        return exact[0] if exact else -(-trips // -(-trips // most))
+        return exact[0] if exact else ceil_div(trips, ceil_div(trips, most))
 
     def emit(self, builder: Builder, size: int) -> list[Value]:
         loop = self.loop

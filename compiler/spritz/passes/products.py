@@ -13,10 +13,12 @@ from spritz.ir.cost import points, weight_factors
 from spritz.ir.evaluate import evaluate_constant
 from spritz.ir.expr import Const, Expr, Load, Reduce, Var, is_apply, loads, reductions, walk
 from spritz.ir.graph import Compute, Graph, Loop, Op, Region
+from spritz.ir.index import ceil_div
 from spritz.ir.scalar import identity
 from spritz.ir.value import Value
 from spritz.passes.inlining import element, is_definition
 from spritz.passes.rewriting import rewrite_ops
+from spritz.passes.simplify import is_regular
 
 _MAX_PARTS = 4
 _MAX_TABLE_BYTES = 16 << 20
@@ -80,10 +82,16 @@ def _split_concatenation(builder: Builder, op: Compute, node: Reduce, definition
     spans = list(itertools.pairwise([0, *seams, axis.extent]))
     if not all(isinstance(part(span[0], choice)(Var("r0", span[1] - span[0])), Load) for span in spans):
         return None
-    term = substitute([node.body], {joined: choice})[0]
-    axes = [own for own in op.axes if own in node.vars]
-    sums = [tensor_of(builder, axes, reduce("add", [stop - start], part(start, term))) for start, stop in spans]
-    return functools.reduce(operator.add, sums)
+
+    def total(start: int, stop: int) -> Expr:
+        depth = Var(axis.name, stop - start)
+        weight, piece = (part(start, expr)(depth) for expr in (factors[0], choice))
+        if not is_regular(piece):  # Such as rows of an embedding, which are better gathered first.
+            piece = tensor_of(builder, [*(own for own in op.axes if own in piece.vars), depth], piece)
+        product = reduce("add", [depth.extent], lambda at: substitute([piece * weight], {depth: at})[0])
+        return tensor_of(builder, [own for own in op.axes if own in product.vars], product)
+
+    return functools.reduce(operator.add, itertools.starmap(total, spans))
 
 
 def tabulate_products(graph: Graph) -> None:
@@ -131,12 +139,12 @@ def _split_long(builder: Builder, op: Compute, node: Reduce, definitions: Defini
     wanted = max(total // _PART, _MIN_PARTS)
     depth = next(d for d in range(len(node.axes)) if points(node.axes[: d + 1]) >= wanted)
     whole, cut, rest = node.axes[:depth], node.axes[depth], node.axes[depth + 1 :]
-    size = -(-cut.extent // -(-wanted // points(whole)))
+    size = ceil_div(cut.extent, ceil_div(wanted, points(whole)))
     step = 1 if rest else 16
-    sizes = [step * count for count in range(-(-size // step), 0, -1)]
+    sizes = [step * count for count in range(ceil_div(size, step), 0, -1)]
     # An even number of parts falls to the workers as the tensor itself does.
-    size = next((size for size in sizes if -(-cut.extent // size) % 2 == 0), sizes[0])
-    parts = [*(Var(f"part{n}", axis.extent) for n, axis in enumerate(whole)), Var("part", -(-cut.extent // size))]
+    size = next((size for size in sizes if ceil_div(cut.extent, size) % 2 == 0), sizes[0])
+    parts = [*(Var(f"part{n}", axis.extent) for n, axis in enumerate(whole)), Var("part", ceil_div(cut.extent, size))]
 
     def term(offset: Expr, *inner: Expr) -> Expr:
         position = parts[-1] * size + offset

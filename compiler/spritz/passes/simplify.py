@@ -47,7 +47,7 @@ def reread_loads(op: Compute) -> set[Load]:
     }
 
 
-def _is_regular(expr: Expr) -> bool:
+def is_regular(expr: Expr) -> bool:
     """Whether an inner loop can read this with no work beyond stepping an address, or skipping a border."""
     for node in walk([expr], lambda node: not isinstance(node, Load)):
         if isinstance(node, Load):
@@ -126,7 +126,7 @@ class _Sweep:
     def _keeps_compute(self, op: Compute, seen: Seen) -> bool:
         if views := {node.source: self.views[node.source] for node in op.loads() if node.source in self.views}:
             for access in reread_loads(op):
-                if access.source in views and not _is_regular(element(views[access.source], access.args)):
+                if access.source in views and not is_regular(element(views[access.source], access.args)):
                     del views[access.source]
             inline(op, views)
         _drop_overwritten_bases(op)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from spritz.ir.cost import Extents, cycles, points, touched_bytes, traffic
 from spritz.ir.graph import Compute, Graph, Loop, Op
+from spritz.ir.index import ceil_div
 from spritz.ir.value import Value
 
 MISS_BYTES_PER_CYCLE = 24
@@ -45,7 +46,7 @@ class Team:
     def in_slices(self, work: Work, parts: Sequence[Extents], slices: int) -> float:
         """Cycles when single workers run `slices` instances of the operations, cut down to `parts`."""
         each = sum(count * time for (_, count), time in zip(work, self._times(work, parts, 1), strict=True))
-        return each * -(-slices // self.workers) + self.barrier_cycles
+        return each * ceil_div(slices, self.workers) + self.barrier_cycles
 
     def _times(self, work: Work, parts: Sequence[Extents], caches: int) -> Iterator[float]:
         footprints: dict[Value, int] = {}

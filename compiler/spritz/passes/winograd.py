@@ -9,7 +9,8 @@ repeated with direct sums.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,10 +18,11 @@ import numpy as np
 
 from spritz.ir.algebra import apply, as_expr, axes_for, load, reduce, substitute
 from spritz.ir.builder import Builder
-from spritz.ir.cost import points, weight_factors
+from spritz.ir.cost import instructions, points, weight_factors
+from spritz.ir.evaluate import Grid
 from spritz.ir.expr import Expr, Load, Reduce, Var, loads, reductions
 from spritz.ir.graph import Compute, Graph, Op, Store
-from spritz.ir.index import is_whole, stride_along
+from spritz.ir.index import ceil_div, is_whole, stride_along
 from spritz.ir.value import FLOAT32, Type, Value, constant
 from spritz.paging import release, spill
 from spritz.passes.rewriting import rewrite_ops
@@ -69,6 +71,7 @@ _ALGORITHMS = (
 )
 
 _MIN_CHANNELS = 16
+_MAX_EPILOGUE = 40  # Instructions.
 _MIN_GAIN = 1.2
 _CACHED_WEIGHT_COST = 5  # Reading one weight, in multiply-adds: from the last cache, and from memory.
 _UNCACHED_WEIGHT_COST = 20
@@ -91,32 +94,44 @@ def use_winograd(graph: Graph, spared: Callable[[Compute, Reduce], bool] = lambd
     cached = sum(value.type.nbytes for value in constants) <= _CACHED_BYTES
 
     def rule(builder: Builder, op: Op) -> list[Value] | None:
-        if isinstance(op, Compute) and (conv := _recognise(op)) and (algorithm := _choose(op, conv, cached)):
-            return None if spared(op, conv.node) else _emit(builder, op, conv, algorithm)
+        if not isinstance(op, Compute):
+            return None
+        found = [conv for conv in _convolutions(op) if not spared(op, conv.node)]
+        sharing = Counter(conv.image for conv in found)
+        chosen = {conv: way for conv in found if (way := _choose(op, conv, cached, sharing[conv.image]))}
+        if len(chosen) == 1 and instructions(store.value for store in op.stores) <= _MAX_EPILOGUE:
+            return _emit(builder, op, *chosen.popitem())
+        # The rest of the operation would be repeated for each point of a tile, so it stays apart.
+        sums = {conv.node: _emit_alone(builder, op, conv, algorithm) for conv, algorithm in chosen.items()}
+        if sums:
+            op.transform(partial(substitute, mapping=sums))
         return None
 
     rewrite_ops(graph.regions(), rule)
 
 
-def _recognise(op: Compute) -> _Convolution | None:
-    """A sum over channels and two windows of three, each of which slides one step with an output axis."""
+def _convolutions(op: Compute) -> Iterator[_Convolution]:
+    """Sums over channels and two windows of three, each of which slides one step with an output axis."""
     # Tiles overhang the edges, and only a store over the whole result is sure to drop what lies beyond.
     if not all(is_whole(store.index, op.axes, op.results[store.target].shape) for store in op.stores):
-        return None
+        return
     for node in reductions(op.expressions()):
         factors = weight_factors(node)
         if node.dtype != FLOAT32 or len(node.axes) != 3 or factors is None:
             continue
         weight, image = factors
         taps = tuple(axis for axis in node.axes if axis.extent == 3)
-        if len(taps) != 2 or not isinstance(image, Load) or len(weight.args) != 4 or loads(image.args):
+        if len(taps) != 2 or not isinstance(image, Load) or loads([*image.args, *weight.args]):
             continue
         (channels,), outputs = set(node.axes) - set(taps), weight.vars - set(node.axes)
         positions = tuple(axis for tap in taps for axis in op.axes if _slides_with(image, tap, axis))
-        is_plain = set(weight.args) == weight.vars and weight.source.type.size == points(weight.vars)
-        if is_plain and len(outputs) == 1 and len(set(positions)) == len(positions) == 2 and not outputs & image.vars:
-            return _Convolution(node, weight, image, next(iter(outputs)), channels, positions, taps)
-    return None
+        if (
+            weight.vars >= set(node.axes)
+            and len(outputs) == 1
+            and len(set(positions)) == len(positions) == 2
+            and not outputs & image.vars
+        ):
+            yield _Convolution(node, weight, image, next(iter(outputs)), channels, positions, taps)
 
 
 def _slides_with(image: Load, tap: Var, axis: Var) -> bool:
@@ -124,7 +139,8 @@ def _slides_with(image: Load, tap: Var, axis: Var) -> bool:
     return (1, 1) in steps and all(step in ((0, 0), (1, 1)) for step in steps)
 
 
-def _choose(op: Compute, conv: _Convolution, cached: bool) -> _Algorithm | None:
+def _choose(op: Compute, conv: _Convolution, cached: bool, sharing: int) -> _Algorithm | None:
+    """`sharing` is the number of convolutions that use the same transformed input."""
     assert conv.weight.source.data is not None
     inputs, outputs = conv.channels.extent, conv.outputs.extent
     if min(inputs, outputs) < _MIN_CHANNELS or not np.isfinite(conv.weight.source.data).all():
@@ -133,9 +149,9 @@ def _choose(op: Compute, conv: _Convolution, cached: bool) -> _Algorithm | None:
     reading = _CACHED_WEIGHT_COST if cached else _UNCACHED_WEIGHT_COST
 
     def cost(algorithm: _Algorithm) -> float:
-        tiles = images * np.prod([-(-axis.extent // algorithm.size) for axis in conv.positions])
+        tiles = images * np.prod([ceil_div(axis.extent, algorithm.size) for axis in conv.positions])
         products = (algorithm.size + 2) ** 2 * inputs * outputs * (tiles + reading)
-        return float(products + tiles * (inputs + outputs) / 2 * algorithm.transform_cost)
+        return float(products + tiles * (inputs / sharing + outputs) / 2 * algorithm.transform_cost)
 
     best = min(_ALGORITHMS, key=cost)
     return best if cost(best) * _MIN_GAIN < 9 * inputs * outputs * (images * points(conv.positions) + reading) else None
@@ -146,10 +162,16 @@ def _both_ways(line: Line, square: Sequence[Sequence[Expr]]) -> list[Sequence[Ex
     return [line(*row) for row in zip(*columns, strict=True)]
 
 
+def _emit_alone(builder: Builder, op: Compute, conv: _Convolution, algorithm: _Algorithm) -> Expr:
+    result = Value(Type(FLOAT32, tuple(axis.extent for axis in op.axes)))
+    (result,) = _emit(builder, Compute([result], op.axes, [Store(0, op.axes, conv.node)], [None]), conv, algorithm)
+    return load(result, op.axes)
+
+
 def _emit(builder: Builder, op: Compute, conv: _Convolution, algorithm: _Algorithm) -> list[Value]:
     size, span = algorithm.size, algorithm.size + 2
     others = [axis for axis in op.axes if axis is not conv.outputs and axis not in conv.positions]
-    tiles = [*(axis.extent for axis in others), *(-(-axis.extent // size) for axis in conv.positions)]
+    tiles = [*(axis.extent for axis in others), *(ceil_div(axis.extent, size) for axis in conv.positions)]
 
     def pixel(tile: Sequence[Expr], row: int, column: int) -> dict[Var, Expr]:
         return dict(
@@ -165,11 +187,12 @@ def _emit(builder: Builder, op: Compute, conv: _Convolution, algorithm: _Algorit
     stores = [Store(0, (*tile, as_expr(point), channel), value) for point, value in enumerate(values)]
     builder.emit(Compute([spread], axes, stores, [None]))
 
-    order = [conv.weight.args.index(axis) for axis in (*conv.taps, conv.channels, conv.outputs)]
-    kernel = np.asarray(conv.weight.source.data).transpose(order)
+    data = np.asarray(conv.weight.source.data)
+    ranges = {axis: range(axis.extent) for axis in (*conv.taps, conv.channels, conv.outputs)}
+    kernel = Grid(ranges, lambda _: data)(conv.weight)
     transformed = np.kron(algorithm.weights, algorithm.weights).astype(np.float32) @ kernel.reshape(9, -1)
     weights = constant(spill(transformed.reshape(span * span, *kernel.shape[2:])))
-    release(kernel)
+    release(data)
 
     def product(*index: Expr) -> Expr:
         *tile, point, output = index

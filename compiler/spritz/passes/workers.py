@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from spritz.ir.builder import Builder
 from spritz.ir.cost import cycles
 from spritz.ir.graph import Compute, Graph, If, Loop, Op, Region
+from spritz.ir.index import ceil_div
 from spritz.ir.value import Value
 from spritz.passes.independence import IndependentAxis, independent_axes
 from spritz.passes.inlining import users_in
@@ -101,7 +102,7 @@ def _slice_sizes(axis: IndependentAxis) -> list[int]:
     is_last |= all(len(value.shape) == 1 for value in axis.dimensions)
     counts = (count for count in range(2, min(axis.extent, 4096) + 1) if axis.extent % count == 0)
     sizes = [axis.extent // count for count in counts if not is_last or axis.extent // count >= 32]
-    return sizes[:: -(-len(sizes) // 12) or 1]
+    return sizes[:: ceil_div(len(sizes), 12) or 1]
 
 
 def _best_sizes(ops: Sequence[Op], exports: Sequence[Value], team: Team, always: bool) -> Sizes | None:

@@ -86,7 +86,7 @@ class Binding:
             known = is_constant, self._is_finite(buffer), self.room(buffer)
             slots[buffer] = Slot(f"p{len(slots)}", buffer.type, buffer.strides, *known)
         by_value = {value: slots[buffer] for value, buffer in task.buffers.items()}
-        workload, split = workload_of(task.op, by_value), task.placement == "split"
+        workload, split = workload_of(task.op, by_value, task.working_set), task.placement == "split"
         key: Hashable = workload, split, task.team, type(task.op).__name__
         if key not in self._kernels:
             self._kernels[key] = self._library_kernel(task.op, by_value, split) or self.kernel(task, workload)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from spritz.hardware import Gpu
 from spritz.ir.cost import cycles
+from spritz.ir.index import ceil_div
 from spritz.ir.interpreter import MAX_CALL_DEPTH
 from spritz.kernels.access import Slot
 from spritz.kernels.gpu.lower import GpuKernel, shared_size
@@ -180,7 +181,7 @@ def expected_runs(plan: Plan) -> dict[Task, float]:
             if isinstance(step, Repeat):
                 is_known = step.trips.data is not None and step.again.data is not None
                 trips = int(step.trips.data) if is_known and step.trips.data is not None else _GUESSED_TRIPS
-                trips = -(-trips // plan.workers) if step.parallel else trips
+                trips = ceil_div(trips, plan.workers) if step.parallel else trips
             for body in step.bodies:
                 yield from visit(body, runs * trips)
 

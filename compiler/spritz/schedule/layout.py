@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from spritz.ir.cost import weight_factors
+from spritz.ir.cost import arithmetic, weight_factors
 from spritz.ir.expr import Expr, Var, reductions
 from spritz.ir.index import row_major_strides, stride_along
 from spritz.schedule.plan import Buffer, Invoke, Routine, Task, walk_steps
@@ -29,7 +29,8 @@ def choose_layouts(routine: Routine) -> None:
             touching.setdefault(buffer, []).append(task)
 
     inner: dict[Buffer, int] = {}
-    pending = deque((task, axis) for task in tasks if (axis := _weight_axis(task)) is not None)
+    heaviest_first = sorted(tasks, key=lambda task: arithmetic(task.op), reverse=True)
+    pending = deque((task, axis) for task in heaviest_first if (axis := _weight_axis(task)) is not None)
     settled = {task for task, _ in pending}
     multiplied = {buffer for task in settled for buffer in task.reads()}
     while pending:

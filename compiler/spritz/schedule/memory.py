@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from spritz.ir.index import row_major_strides
+from spritz.ir.index import ceil_div, row_major_strides
 from spritz.ir.value import FLOAT32
 from spritz.schedule.plan import Buffer, Repeat, Routine, Step, Task
 
@@ -19,7 +19,7 @@ _OVERHUNG_BYTES = 8 << 10
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
 def is_overhung(buffer: Buffer) -> bool:

@@ -75,6 +75,8 @@ class Task(Step):
     placement: Placement = "split"
     team: int | None = None
     """How many workers it is split over, if other tasks beside it have the rest."""
+    working_set: int = 0
+    """Where it matters, the bytes that the innermost loop around it reads in a trip."""
 
     def reads(self) -> list[Buffer]:
         return [self.buffers[node.source] for node in self.op.loads()]

@@ -36,6 +36,7 @@ from spritz.schedule.barriers import insert_barriers
 from spritz.schedule.binding import Binding
 from spritz.schedule.plan import Plan
 from spritz.schedule.scheduler import schedule
+from spritz.schedule.working_sets import measure_working_sets
 from spritz.targets.settings import Settings
 
 _BARRIER_CYCLES = 1000  # With the moving of fresh results between caches that follows it.
@@ -130,4 +131,5 @@ def bound_plan(graph: Graph, settings: Settings) -> tuple[Plan, Binding]:
             task.placement = "split" if pays_to_split(task.op) else "solo"
     else:
         plan = schedule(graph, workers, pays_to_split, _PRIVATE_BYTES)
+    measure_working_sets(plan)
     return plan, Binding(plan, kernel, lambda op, slots, split: onednn_kernel(op, slots, workers if split else 1))

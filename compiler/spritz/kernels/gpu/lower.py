@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from spritz.ir.algebra import TRUE, all_of, substitute
 from spritz.ir.cost import points
 from spritz.ir.expr import Expr, loads
-from spritz.ir.index import row_major_strides
+from spritz.ir.index import ceil_div, row_major_strides
 from spritz.ir.value import Type, Value
 from spritz.kernels.access import Read, Slot, reads
 from spritz.kernels.gpu.threads import insert_syncs, keep_in_registers, load_ahead, on_threads
@@ -45,7 +45,7 @@ def _is_scalar(body: Body) -> bool:
 
 
 def shared_size(nbytes: int) -> int:
-    return -(-nbytes // SHARED_ALIGNMENT) * SHARED_ALIGNMENT
+    return ceil_div(nbytes, SHARED_ALIGNMENT) * SHARED_ALIGNMENT
 
 
 def lower_for_gpu(nest: Nest) -> GpuKernel:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from spritz.hardware import Gpu
 from spritz.ir.expr import loads
+from spritz.ir.index import ceil_div
 from spritz.ir.value import is_float
 from spritz.kernels.blocks import OUTPUT, initial_nest
 from spritz.kernels.gpu.axes import COLUMNS, DEPTH, ROWS, as_products
@@ -186,7 +187,7 @@ def _write(trace: Trace, output: Block, loops: dict[str, str], layout: Layout, s
     registers = _OUTPUT_REGISTERS * has_several - sums * layout.rows * layout.columns
     for number, access in reversed(list(enumerate(operands(output)))):
         operand = Operand.of(access)
-        registers -= operand.elements(layout.rows, layout.columns) * -(-operand.itemsize // 4)
+        registers -= operand.elements(layout.rows, layout.columns) * ceil_div(operand.itemsize, 4)
         if registers >= 0 and is_float(access.dtype) and not loads([access]):
             trace.append(("cache_read", OUTPUT, number, tile.threads[-1], f"load{number}"))
             _load_own(trace, f"load{number}", operand, tile.points, COLUMNS)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from spritz.hardware import Gpu
 from spritz.ir.expr import Var
+from spritz.ir.index import ceil_div
 from spritz.kernels.access import Read
 from spritz.kernels.gpu.axes import COLUMNS, DEPTH, ROWS, first_step
 from spritz.kernels.nest import Block
@@ -117,10 +118,6 @@ def extent_of(axes: Sequence[Var], name: str) -> int:
     return next((axis.extent for axis in axes if axis.name == name), 1)
 
 
-def _ceil(count: int, size: int) -> int:
-    return -(-count // size)
-
-
 def _covering(count: int) -> int:
     """The least power of two that is not below `count`."""
     return 1 << (count - 1).bit_length()
@@ -137,7 +134,7 @@ def _powers(limit: int) -> list[int]:
 
 def _words(block: Block) -> int:
     """The registers that its results at one point take."""
-    return sum(_ceil(assign.value.dtype.itemsize, 4) for assign in block.body)
+    return sum(ceil_div(assign.value.dtype.itemsize, 4) for assign in block.body)
 
 
 class _Sum:
@@ -154,12 +151,12 @@ class _Sum:
     def splits(self, layout: Layout) -> Iterator[Split]:
         most = min(power_within(self.gpu.threads // layout.threads), _covering(self.depth))
         each = layout.rows * layout.columns
-        loaded = sum(o.elements(layout.rows, layout.columns) * _ceil(o.itemsize, 4) for o in self.operands)
+        loaded = sum(o.elements(layout.rows, layout.columns) * ceil_div(o.itemsize, 4) for o in self.operands)
         longest = max(min(_IN_FLIGHT // max(loaded, 1), _MAX_UNROLLED // (each * self.arithmetic), 32), 1)
         for threads in dict.fromkeys((most, max(most // VECTOR, 1), min(most, self.gpu.warp), 1)):
             wide = self.depth % VECTOR == 0 and self.depth >= VECTOR * threads and loaded * VECTOR <= 2 * _IN_FLIGHT
             run = VECTOR if wide else 1
-            steps = _ceil(self.depth, threads * run)
+            steps = ceil_div(self.depth, threads * run)
             unrolled = max(n for n in range(1, max(longest // run, 1) + 1) if steps % n == 0)
             yield Split(unrolled, threads, run, False, False, False)
             if threads > 1:
@@ -190,7 +187,7 @@ class _Sum:
     def cycles(self, layout: Layout, split: Split) -> float:
         threads = layout.threads * split.threads
         steps = split.unrolled * split.run
-        rounds = _ceil(self.depth, steps * split.threads)
+        rounds = ceil_div(self.depth, steps * split.threads)
         instructions: float = steps * layout.rows * layout.columns * self.arithmetic
         near = far = 0.0
         for operand in self.operands:
@@ -198,7 +195,7 @@ class _Sum:
             instructions += loads
             near += near_bytes / _NEAR_BYTES_PER_CYCLE
             far += far_bytes / _FAR_BYTES_PER_CYCLE
-        busy = max(instructions * _ceil(threads, _LANES_PER_CYCLE), near, far)
+        busy = max(instructions * ceil_div(threads, _LANES_PER_CYCLE), near, far)
         if split.staged:
             # The next round's operands travel while this round computes.
             total = _FAR_LATENCY + far + rounds * (2 * _SYNC_CYCLES + busy) + (rounds - 1) * max(_FAR_LATENCY - busy, 0)
@@ -211,12 +208,12 @@ class _Sum:
         warp, steps = self.gpu.warp, split.unrolled * split.run
         own = operand.elements(layout.rows, layout.columns, steps)
         tile = operand.elements(layout.height, layout.width, steps * split.threads)
-        warps = _ceil(layout.threads * split.threads, warp)
+        warps = ceil_div(layout.threads * split.threads, warp)
         # How many values of each axis the threads of one warp have.
         deep = min(split.threads, warp) if split.adjacent else 1
         across = min(layout.across, warp // deep)
-        down = min(layout.down, _ceil(warp, deep * across))
-        deep = min(split.threads, _ceil(warp, across * down))
+        down = min(layout.down, ceil_div(warp, deep * across))
+        deep = min(split.threads, ceil_div(warp, across * down))
         distinct = operand.elements(down, across, deep)
         far = tile * (operand.itemsize if operand.contiguous or not operand.axes else _SECTOR_BYTES)
         if split.staged and operand.is_reused:
@@ -230,7 +227,7 @@ class _Sum:
             together = distinct
         else:
             together = max(deep * (DEPTH in operand.contiguous), across * (COLUMNS in operand.contiguous), 1)
-        lines = distinct / together * _ceil(together * width * operand.itemsize, _NEAR_BYTES_PER_CYCLE)
+        lines = distinct / together * ceil_div(together * width * operand.itemsize, _NEAR_BYTES_PER_CYCLE)
         return own / width * _ADDRESS_INSTRUCTIONS, warps * own / width * lines * _NEAR_BYTES_PER_CYCLE, far
 
     def _combining_cycles(self, layout: Layout, split: Split) -> float:
@@ -260,7 +257,7 @@ def _layouts(output: Block, words: int, gpu: Gpu, workers: int) -> Iterator[Layo
     for rows, columns in itertools.product(_powers(min(height, 8)), _powers(min(width, 8))):
         if rows * columns <= most:
             # Besides powers of two, the widths that give each worker one tile in one, two or four rows of them.
-            even = (_ceil(extent_of(output.spatial, COLUMNS), columns * max(workers // n, 1)) for n in (1, 2, 4))
+            even = (ceil_div(extent_of(output.spatial, COLUMNS), columns * max(workers // n, 1)) for n in (1, 2, 4))
             choices = dict.fromkeys([*_powers(width // columns), *(even if words and workers > 1 else ())])
             for across in (across for across in choices if across <= gpu.threads):
                 for down in _powers(min(height // rows, gpu.threads // across)):
@@ -295,7 +292,7 @@ def choose_tiling(blocks: Sequence[Block], output: Block, gpu: Gpu, workers: int
             run = final.across * min(final.columns, VECTOR) * 4
             moving = size * accesses * 4 * max(_SECTOR_BYTES / run, 1) / _FAR_BYTES_PER_CYCLE
             tile = sum(cycles for cycles, _ in best) + max(issuing, moving) + _FAR_LATENCY
-            tasks = batch * _ceil(height, layout.height) * _ceil(width, layout.width)
-            yield _ceil(tasks, workers) * tile, Tiling(layout, splits, final)
+            tasks = batch * ceil_div(height, layout.height) * ceil_div(width, layout.width)
+            yield ceil_div(tasks, workers) * tile, Tiling(layout, splits, final)
 
     return min(tilings(), key=lambda pair: pair[0])[1]

@@ -14,6 +14,7 @@ import numpy as np
 
 from spritz.errors import ToolchainError
 from spritz.hardware import Gpu, detect_cpu
+from spritz.ir.index import ceil_div
 from spritz.runtime.gpu.device import Device, NativeCalls, Parameters, Resource
 from spritz.runtime.memory import allocate
 from spritz.runtime.toolchain import load_library
@@ -85,7 +86,7 @@ class Emulator(Device):
         """A fiber's stack is larger than any that is asked for."""
 
     def allocate(self, nbytes: int) -> Resource:
-        size = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+        size = ceil_div(nbytes, _ALIGNMENT) * _ALIGNMENT
         spare = -size % mmap.PAGESIZE
         block = allocate(spare + size + mmap.PAGESIZE, sparse=True)
         block[: spare + min(size, _POISONED_BYTES)] = _POISON
