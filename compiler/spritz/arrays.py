@@ -36,6 +36,10 @@ class Arrays(ABC):
         """A function that gives its argument in row-major order, or None unless it is such an array."""
 
     @abstractmethod
+    def is_ready(self, type: Type) -> Callable[[Any], bool]:
+        """A quick test for the usual argument: an array of this type that `reader` would give as it is."""
+
+    @abstractmethod
     def allocator(self, type: Type) -> Callable[[], Any]: ...
 
     @abstractmethod
@@ -86,6 +90,10 @@ class NumPyArrays(Arrays):
 
         return read
 
+    def is_ready(self, type: Type) -> Callable[[Any], bool]:
+        plain, dtype, shape = np.ndarray, type.dtype, type.shape
+        return lambda a: a.__class__ is plain and a.dtype is dtype and a.shape == shape and a.flags.carray
+
     def allocator(self, type: Type) -> Callable[[], Any]:
         return partial(np.empty, type.shape, type.dtype)
 
@@ -128,6 +136,19 @@ class TorchTensors(Arrays):
             return None if contiguous else self.copy(array)
 
         return read
+
+    def is_ready(self, type: Type) -> Callable[[Any], bool]:
+        plain, dtype, strided = self.torch.Tensor, getattr(self.torch, type.dtype.name), self.torch.strided
+        is_here, shape = self.is_here, type.shape
+        return lambda a: (
+            a.__class__ is plain
+            and a.dtype is dtype
+            and is_here(a)
+            and a.layout is strided
+            and a.is_contiguous()
+            and a.shape == shape
+            and not a.is_neg()
+        )
 
     def allocator(self, type: Type) -> Callable[[], Any]:
         torch, dtype = self.torch, getattr(self.torch, type.dtype.name)

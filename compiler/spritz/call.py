@@ -6,6 +6,7 @@ Everything that can be decided once is, so that a call is a few closures.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import call as invoke
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,10 @@ Matcher = Callable[[Any, list[Any]], bool]
 Assembler = Callable[[list[Any], list[Any]], Any]
 
 
+def _is_plain(node: Tensor) -> bool:
+    return node.value is None and node.strides is None and not any(isinstance(size, Length) for size in node.shape)
+
+
 class Reader:
     """Checks arguments against a signature, and collects them in a list with three parts: what to launch on
     for each input slot, what the caller passed for it, and the containers that were met."""
@@ -55,6 +60,11 @@ class Reader:
         self.positional = [self._matcher(child) for child in positional.children]
         self.keywords = self._matcher(keywords) if keywords.children else None
         self.places = [(version.state[name].get, self._matcher(node)) for name, node in version.signature.state]
+        plain = [node for node in positional.children if isinstance(node, Tensor) and _is_plain(node)]
+        is_simple = [node.slot for node in plain] == list(range(self.count)) and len(plain) == len(self.positional)
+        is_simple &= not (self.keywords or self.places or self.distinct)
+        self.shortcuts = [arrays.is_ready(node.type) for node in plain] if is_simple else None
+        """If the arguments are just the inputs, tests that they can be launched on as they are."""
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
         if len(args) != len(self.positional):
@@ -91,8 +101,7 @@ class Reader:
     def _tensor(self, node: Tensor) -> Matcher:
         read = self.arrays.reader(node.dtype, node.contiguous)
         slot, passed, shape = node.slot, self.count + node.slot, node.shape
-        is_plain = node.value is None and node.strides is None and not any(isinstance(size, Length) for size in shape)
-        allocate = None if is_plain else self.arrays.allocator(node.type)
+        allocate = None if _is_plain(node) else self.arrays.allocator(node.type)
 
         def convert(value: Any) -> Any:
             kind = arrays_of(value)
@@ -293,19 +302,26 @@ def make_call(version: Specialisation, executable: Executable, arrays: Arrays, f
     has_effects = signature.writes or signature.assignments or signature.refills
     effects = Effects(version, arrays, reader.tensors) if has_effects else None
     launch, address, is_current = arrays.launcher(executable), arrays.address, version.is_current
+    shortcuts = reader.shortcuts
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        found = read(args, kwargs)
-        if found is None or (is_current and not is_current()):
+        found: Any
+        inputs: Sequence[Any]
+        if shortcuts and not kwargs and len(args) == count and all(map(invoke, shortcuts, args)):
+            inputs, found = args, args + args
+        elif (found := read(args, kwargs)) is None:
             return MISS
-        was_converted = first is not None and found[first] is not found[count + first]
-        if was_converted and arrays_of(found[count + (first or 0)]) is not arrays:
+        else:
+            inputs, was_converted = found[:count], first is not None and found[first] is not found[count + first]
+            if was_converted and arrays_of(found[count + (first or 0)]) is not arrays:
+                return MISS
+        if is_current and not is_current():
             return MISS
         if effects:
             effects.check(found)
-        outputs = [allocate() for allocate in allocators]
+        outputs = [*map(invoke, allocators)]
         try:
-            launch(*map(address, found[:count] + outputs))
+            launch(*map(address, (*inputs, *outputs)))
         except Exception as error:
             if (own := version.exceptions.get(str(error))) is None:
                 raise

@@ -122,7 +122,7 @@ def peak(calls):
     for _ in range(calls):
         program.run([X, np.int64(1)])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-grown = -peak(100) + peak(20_000)
+grown = -peak(100) + peak(100_000)
 time.sleep(0.5)
 states = {(task / "stat").read_text().rpartition(")")[2].split()[0] for task in Path("/proc/self/task").iterdir()
           if task.name != str(os.getpid())}
@@ -157,3 +157,10 @@ def test_a_missing_compiler_is_named(monkeypatch):
 def test_a_bad_thread_count_is_refused(threads):
     with pytest.raises(ValueError, match="threads is a whole number"):
         recurrence(threads)
+
+
+def test_a_call_gives_the_same_bits_with_the_team_and_alone():
+    """Enough calls for the runtime to try both."""
+    _, program = recurrence()
+    results = {program.run([X, np.int64(3)])[0].tobytes() for _ in range(200)}
+    assert results == {recurrence(level="device")[1].run([X, np.int64(3)])[0].tobytes()}

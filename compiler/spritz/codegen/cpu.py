@@ -14,6 +14,7 @@ from spritz.codegen.vector import VECTOR_TYPES, Vectors, is_vectorisable, transp
 from spritz.codegen.writer import Writer, header
 from spritz.hardware import Cpu
 from spritz.ir.algebra import TRUE, all_of, conjuncts
+from spritz.ir.cost import cycles
 from spritz.ir.expr import Expr
 from spritz.ir.index import stays_false
 from spritz.kernels.access import Slot
@@ -21,10 +22,13 @@ from spritz.kernels.lower import Kernel, LibraryKernel
 from spritz.kernels.statements import Prefetch, Range, Tasks, When, Writes, walk_body
 from spritz.schedule.binding import Binding, Weights
 from spritz.schedule.memory import is_overhung
-from spritz.schedule.plan import Buffer, Invoke, Plan, Repeat, Task
+from spritz.schedule.plan import Buffer, Invoke, Plan, Repeat, Step, Task, walk_steps
 
 _STACK_BYTES = 16  # A private buffer this small is a C variable, which may end up in a register.
 
+_AWAITED_BYTES = 4096  # A larger tensor is left to the kernel that reads it.
+
+_ALONE = "const int alone = w->job->workers == 1;"
 _PRELUDE = """\
 #include <math.h>
 #define INLINE static inline __attribute__((always_inline))
@@ -52,6 +56,11 @@ def _ending(loop: Range) -> Expr:
     return TRUE
 
 
+def _share(count: str, worker: str) -> tuple[str, str]:
+    """Where a worker's part starts and ends. The first may have been left `alone` with all of it."""
+    return f"{count} * {worker} / WORKERS", f"(alone ? {count} : {count} * ({worker} + 1) / WORKERS)"
+
+
 class CpuKernel(KernelRenderer):
     def __init__(self, out: Writer, lanes: int) -> None:
         super().__init__(out)
@@ -61,7 +70,7 @@ class CpuKernel(KernelRenderer):
 
     def function(self, name: str, kernel: Kernel) -> None:
         has_loops = any(isinstance(statement, Range | Tasks) for statement, _ in walk_body(kernel.body))
-        self.alternates, leading = kernel.alternates, ["int worker", "int backwards"]
+        self.alternates, leading = kernel.alternates, ["int worker", "int alone", "int backwards"]
         qualifiers = "static __attribute__((noinline, noclone))" if has_loops else "INLINE"
         with self.out.block(f"{qualifiers} void {name}({', '.join([*leading, *self.parameters(kernel)])})"):
             self.body(kernel.body)
@@ -85,7 +94,7 @@ class CpuKernel(KernelRenderer):
 
     def tasks(self, tasks: Tasks) -> None:
         count = math.prod(var.extent for var in tasks.vars)
-        share = f"{count}ll * worker / WORKERS", f"{count}ll * (worker + 1) / WORKERS"
+        share = _share(f"{count}ll", "worker")
         with self.out.block(f"for (int64_t first = {share[0]}, end = {share[1]}, task = first; task < end; task++)"):
             self.unflatten("(backwards ? first + end - 1 - task : task)" if self.alternates else "task", tasks.vars)
             self.body(tasks.body)
@@ -114,7 +123,7 @@ class CpuKernel(KernelRenderer):
 
 
 def _worker(kernel: Kernel) -> str:
-    return "w" if isinstance(kernel, LibraryKernel) else "w->id"
+    return "w" if isinstance(kernel, LibraryKernel) else "w->id, alone"
 
 
 class CpuRoutine(RoutineRenderer):
@@ -127,10 +136,11 @@ class CpuRoutine(RoutineRenderer):
     def function(self) -> None:
         with self.out.block(self.head()):
             self.out.line("void* const* constants = w->job->constants;")
+            self.out.line(_ALONE)
             if self.routine is not self.plan.main:
                 overflows = "depth > w->job->max_depth || (char*)__builtin_frame_address(0) < w->stack_limit"
                 self.out.line(f"if ({overflows}) w->stop(w, TOO_DEEP);")
-                self.out.line("poll_status(w);")
+                self.spend(self.routine.steps)
             self.declare_buffers()
             self.steps(self.routine.steps)
 
@@ -156,21 +166,27 @@ class CpuRoutine(RoutineRenderer):
             f"routine{self.plan.routines.index(step.routine)}({', '.join(['w', *frames, 'depth + 1', *args])});"
         )
 
-    def barrier(self) -> None:
-        self.out.line("barrier(w, WORKERS);")
+    def barrier(self, awaited: Sequence[Buffer] = ()) -> None:
+        small = [buffer for buffer in awaited if buffer.nbytes <= _AWAITED_BYTES]
+        spans = "".join(f"{{{self.names[buffer]}, {buffer.nbytes}}}, " for buffer in small)
+        self.out.line(f"if (!alone) barrier(w, WORKERS, (const Span[]){{{spans}{{0}}}});")
 
     def stop(self, fault: int) -> None:
         self.out.line(f"w->stop(w, FIRST_FAULT + {fault});")
 
     def counting(self, step: Repeat, counter: str, trips: str) -> str:
-        first, end = (f"{trips} * w->id / WORKERS", f"{trips} * (w->id + 1) / WORKERS") if step.parallel else (0, trips)
+        first, end = _share(trips, "w->id") if step.parallel else (0, trips)
         return f"int64_t {counter} = {first}; {counter} < {end}; {counter}++"
 
     @contextmanager
     def trip(self, step: Repeat) -> Iterator[None]:
         if self.plan.may_run_long:
-            self.out.line("poll_status(w);")
+            self.spend(step.body)
         yield
+
+    def spend(self, steps: Sequence[Step]) -> None:
+        work = sum(1 + cycles(step.op) for step in walk_steps(steps) if isinstance(step, Task))
+        self.out.line(f"spend(w, {1 + int(work)});")
 
 
 def _kernels(binding: Binding, cpu: Cpu, workers: int) -> Writer:
@@ -187,6 +203,7 @@ def _kernels(binding: Binding, cpu: Cpu, workers: int) -> Writer:
 
 def _entry(out: Writer, name: str, callee: str, leading: Sequence[str], count: int) -> None:
     with out.block(f"void {name}(Worker* w, void* const* args)"):
+        out.line(_ALONE)
         out.line(f"{callee}({', '.join([*leading, *(f'args[{place}]' for place in range(count))])});")
 
 

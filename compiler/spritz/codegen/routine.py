@@ -34,7 +34,7 @@ class RoutineRenderer(ABC):
     def invoke(self, step: Invoke, args: list[str]) -> None: ...
 
     @abstractmethod
-    def barrier(self) -> None: ...
+    def barrier(self, awaited: Sequence[Buffer] = ()) -> None: ...
 
     @abstractmethod
     def stop(self, fault: int) -> None: ...
@@ -78,7 +78,7 @@ class RoutineRenderer(ABC):
                 case Task():
                     self.task(step, [self.pointer(arg) for arg in self.binding.launches[step].args])
                 case Barrier():
-                    self.barrier()
+                    self.barrier(step.awaited)
                 case Branch():
                     with self.out.block(f"if ({self.scalar(step.condition)})"):
                         self.steps(step.then)

@@ -148,7 +148,7 @@ class TileCosts:
         by_rows = [each[rows, vectors] for rows in downs for vectors in alongs]
         times = by_columns if tiling.vector_axis.extent >= height else by_rows
         ends = itertools.pairwise(len(times) * worker // self.threads for worker in range(self.threads + 1))
-        return max(sum(times[first:end]) for first, end in ends) * code_size
+        return others * max(sum(times[first:end]) for first, end in ends) * code_size
 
     def _tile_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
         total: float = _TILE_OVERHEAD

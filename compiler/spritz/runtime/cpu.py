@@ -22,7 +22,10 @@ _MAX_FRAME_BYTES = 1 << 36  # Address space for the frames of a recursion, which
 
 
 class CpuProgram(Executable):
-    def __init__(self, graph: Graph, plan: Plan, binding: Binding, source: str, cpu: Cpu) -> None:
+    def __init__(
+        self, graph: Graph, plan: Plan, binding: Binding, source: str, cpu: Cpu, may_run_alone: bool = False
+    ) -> None:
+        """If it `may_run_alone`, the runtime leaves out the team whenever it finds that faster."""
         super().__init__(graph)
         self.source = source
         self._explanation = explain(plan, binding, "device")
@@ -47,7 +50,7 @@ class CpuProgram(Executable):
             stack_bytes=recursive * _STACK_BYTES,
             max_depth=depth,
             workers=plan.workers,
-            interruptible=plan.may_run_long,
+            may_run_alone=may_run_alone and plan.workers > 1,
         )
         # Each call takes a workspace, so that threads need no lock and a fork cannot leave one held.
         self._idle = [self._workspace()]

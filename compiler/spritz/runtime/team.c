@@ -5,7 +5,7 @@
 #include <time.h>
 #include <ucontext.h>
 
-enum { MAX_WORKERS = 1024 };
+enum { MAX_WORKERS = 1024, PATIENCE_CYCLES = 100000 };
 enum { SPINS = 32, SPIN_NANOSECONDS = 300000, NAP_NANOSECONDS = 20000, MOVE_NANOSECONDS = 5000000 };
 enum { AWAKE_NANOSECONDS = 1000000 }; /* A helper that has had no work for this long sleeps. */
 
@@ -97,6 +97,33 @@ static void wait_for(Worker* w, const Arrival* other) {
   }
 }
 
+/* Python acts on a signal only between bytecodes, so the main thread's calls listen for Ctrl-C themselves. */
+static pthread_t main_thread;
+static struct sigaction python_action;
+static int* volatile listener;
+
+static void on_interrupt(int signal) {
+  int* status = listener;
+  if (status) report(status, INTERRUPTED);
+  python_action.sa_handler(signal);
+}
+
+static void listen_for_interrupt(int* status) {
+  sigaction(SIGINT, 0, &python_action);
+  if (python_action.sa_handler == SIG_DFL || python_action.sa_handler == SIG_IGN) return;
+  if (python_action.sa_flags & SA_SIGINFO) return;
+  struct sigaction ours = python_action;
+  ours.sa_handler = on_interrupt;
+  listener = status;
+  sigaction(SIGINT, &ours, 0);
+}
+
+static void check_in(Worker* w) {
+  if (!w->has_checked_in && pthread_equal(pthread_self(), main_thread)) listen_for_interrupt(w->status);
+  w->has_checked_in = 1, w->patience = PATIENCE_CYCLES;
+  poll_status(w);
+}
+
 static void run_guarded(Worker* w) {
   if (!_setjmp(w->exit)) w->job->run(w, w->args);
 }
@@ -109,6 +136,7 @@ static void work(const Job* job, void* const* args, int id, int* status) {
   if (job->workers > 1) shares_core(id, 0);
   w.id = id, w.job = job, w.args = args, w.own = job->own + id * job->own_bytes;
   w.arrivals = arrivals, w.rounds = 0, w.status = status, w.wait = wait_for, w.stop = stop;
+  w.check_in = check_in, w.has_checked_in = 0, w.patience = PATIENCE_CYCLES;
   if (!job->stack_bytes) return run_guarded(&w);
   /* Recursion gets a stack of known size, since the caller's may be small. */
   ucontext_t outside, inside;
@@ -165,30 +193,7 @@ static void post(Mailbox* box, const Job* job, void* const* args) {
   pthread_mutex_unlock(&box->lock);
 }
 
-/* Python acts on a signal only between bytecodes, so the main thread's calls listen for Ctrl-C themselves. */
-static pthread_t main_thread;
-static struct sigaction python_action;
-static int* volatile listener;
-
-static void on_interrupt(int signal) {
-  int* status = listener;
-  if (status) report(status, INTERRUPTED);
-  python_action.sa_handler(signal);
-}
-
-static int listen_for_interrupt(int* status) {
-  if (!pthread_equal(pthread_self(), main_thread)) return 0;
-  sigaction(SIGINT, 0, &python_action);
-  if (python_action.sa_handler == SIG_DFL || python_action.sa_handler == SIG_IGN) return 0;
-  if (python_action.sa_flags & SA_SIGINFO) return 0;
-  struct sigaction ours = python_action;
-  ours.sa_handler = on_interrupt;
-  listener = status;
-  return !sigaction(SIGINT, &ours, 0);
-}
-
 static int run(const Job* job, void* const* args, int* status) {
-  int listening = job->interruptible && listen_for_interrupt(status);
   for (int id = 1; id < job->workers; id++) post(&mailboxes[id], job, args);
   work(job, args, 0, status);
   for (int id = 1; id < job->workers; id++) {
@@ -196,11 +201,11 @@ static int run(const Job* job, void* const* args, int* status) {
     for (Wait wait = {0}; __atomic_load_n(&box->done, __ATOMIC_ACQUIRE) != box->posted;)
       nap_after(relax(&wait, 0, job->workers));
   }
-  if (listening) sigaction(SIGINT, &python_action, 0), listener = 0;
+  if (listener == status) sigaction(SIGINT, &python_action, 0), listener = 0;
   return *status;
 }
 
-int spritz_launch(const Job* job, void* const* args) {
+static int launch(const Job* job, void* const* args) {
   int status = FINISHED;
   if (job->workers == 1) return run(job, args, &status);
   pthread_mutex_lock(&team_lock);
@@ -214,10 +219,43 @@ int spritz_launch(const Job* job, void* const* args) {
   return status;
 }
 
+/* Cores may be far apart, busy or asleep, and then a short program is faster on one. Both ways give the same bits.
+   So the other way is tried now and then, the more seldom the more time the last trial lost. */
+enum { SHORT_NANOSECONDS = 500000, WARMING_CALLS = 2, TRIAL_CALLS = 16, CALLS_BETWEEN = 64, CALLS_PER_LOST_CALL = 200 };
+
+static void note_time(Pace* pace, float taken) {
+  int tried = ++pace->calls - pace->next_trial - WARMING_CALLS;
+  if (pace->calls <= pace->next_trial) {
+    if (taken > 4 * pace->usual && pace->calls > TRIAL_CALLS) taken = 4 * pace->usual;
+    pace->usual += (taken - pace->usual) / (pace->calls <= WARMING_CALLS + 1 ? 1 : TRIAL_CALLS);
+    if (pace->calls == pace->next_trial && pace->usual > SHORT_NANOSECONDS && !pace->alone) pace->calls = TRIAL_CALLS;
+  } else if (tried > 0) {
+    float lost = (pace->excess += taken - pace->usual) / pace->usual;
+    if (tried < TRIAL_CALLS && lost < TRIAL_CALLS / 4) return;
+    /* One thread has to be clearly faster. */
+    int alone = pace->alone ? lost > 0 : lost < -0.1f * TRIAL_CALLS;
+    int wait = alone != pace->alone || lost < 0 ? 0 : CALLS_PER_LOST_CALL * (lost < TRIAL_CALLS ? lost : TRIAL_CALLS);
+    *pace = (Pace){.alone = alone, .next_trial = CALLS_BETWEEN + wait};
+  }
+}
+
+int spritz_launch(Job* job, void* const* args) {
+  if (!job->may_run_alone) return launch(job, args);
+  Pace* pace = &job->pace;
+  if (!pace->next_trial) pace->next_trial = CALLS_BETWEEN;
+  Job chosen = *job;
+  if (pace->alone != (pace->calls >= pace->next_trial)) chosen.workers = 1;
+  int64_t start = nanoseconds();
+  int status = launch(chosen.workers == 1 ? &chosen : job, args);
+  note_time(pace, nanoseconds() - start + 1);
+  return status;
+}
+
 /* A forked child has none of the helpers, and the thread that forked is its main one. */
 static void forget_team(void) {
   team_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   team_size = 1;
+  if (listener) sigaction(SIGINT, &python_action, 0), listener = 0;
   main_thread = pthread_self();
 }
 

@@ -23,7 +23,9 @@ class Job(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("run", "constants", "shared", "own")),
         *((name, ctypes.c_int64) for name in ("own_bytes", "stack_bytes", "max_depth")),
-        *((name, ctypes.c_int32) for name in ("workers", "interruptible")),
+        *((name, ctypes.c_int32) for name in ("workers", "may_run_alone")),
+        ("apart", ctypes.c_char * 128),
+        ("pace", ctypes.c_int32 * 5),
     )
 
 

@@ -71,6 +71,7 @@ def count_barriers(steps: Sequence[Step]) -> int:
 class _Analysis:
     def __init__(self, routine: Routine, binding: Binding | None) -> None:
         self.routine, self.binding = routine, binding
+        self.buffers = routine.buffers()
         self.solved: dict[tuple[Step, Pending], tuple[list[Step], Pending]] = {}
 
     def accesses(self, reads: Iterable[Buffer], writes: Iterable[Buffer] = (), step: Step | None = None) -> Pending:
@@ -83,9 +84,11 @@ class _Analysis:
             if buffer.space in ("shared", "output") and buffer not in self.routine.private_outputs
         )
 
-    @staticmethod
-    def admit(accesses: Pending, pending: Pending) -> tuple[list[Step], Pending]:
-        return ([Barrier()], accesses) if _conflict(pending, accesses) else ([], pending | accesses)
+    def admit(self, accesses: Pending, pending: Pending) -> tuple[list[Step], Pending]:
+        if not _conflict(pending, accesses):
+            return [], pending | accesses
+        fresh = {old.buffer for old in pending if old.writes} & {new.buffer for new in accesses if not new.writes}
+        return [Barrier(tuple(buffer for buffer in self.buffers if buffer in fresh))], accesses
 
     def sequence(self, steps: Sequence[Step], pending: Pending) -> tuple[list[Step], Pending]:
         result: list[Step] = []

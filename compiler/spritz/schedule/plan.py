@@ -89,6 +89,9 @@ class Task(Step):
 class Barrier(Step):
     """Every worker waits here for all the others."""
 
+    awaited: tuple[Buffer, ...] = ()
+    """What some have just written and others are about to read."""
+
 
 @dataclass(eq=False)
 class Branch(Step):

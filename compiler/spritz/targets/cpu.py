@@ -11,7 +11,7 @@ from spritz.errors import ScheduleError, ToolchainError
 from spritz.hardware import available_cores, detect_cpu, runnable_cpus
 from spritz.ir.graph import Graph
 from spritz.kernels.cpu_schedule import cpu_kernel
-from spritz.kernels.lower import Kernel
+from spritz.kernels.lower import Kernel, LibraryKernel
 from spritz.kernels.workload import Workload
 from spritz.onednn import library
 from spritz.onednn.kernel import onednn_kernel
@@ -106,7 +106,8 @@ def generate(graph: Graph, settings: Settings) -> Executable:
         workers = team_for(graph, settings).workers
         return CpuHostDriven(graph, plan, binding, render_kernels(binding, cpu, workers), cpu, workers)
     insert_barriers(plan, binding)
-    return CpuProgram(graph, plan, binding, render_program(plan, binding, cpu), cpu)
+    may_run_alone = settings.options.level == "auto" and not any(isinstance(k, LibraryKernel) for k in binding.kernels)
+    return CpuProgram(graph, plan, binding, render_program(plan, binding, cpu), cpu, may_run_alone)
 
 
 def bound_plan(graph: Graph, settings: Settings) -> tuple[Plan, Binding]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from spritz.codegen.routine import RoutineRenderer
@@ -64,7 +64,7 @@ class _LauncherRoutine(RoutineRenderer):
         leading = ["host", f"own + {self.routine.frame['private']}", "depth + 1"]
         self.out.line(f"routine{self.plan.routines.index(step.routine)}({', '.join([*leading, *args])});")
 
-    def barrier(self) -> None:
+    def barrier(self, awaited: Sequence[Buffer] = ()) -> None:
         """The stream keeps kernels in order."""
 
     def stop(self, fault: int) -> None:

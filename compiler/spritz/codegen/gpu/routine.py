@@ -146,7 +146,7 @@ class GpuRoutine(RoutineRenderer):
         number = self.plan.routines.index(step.routine)
         self.out.line(f"routine{number}({', '.join(['team', *frames, 'depth + 1', *args])});")
 
-    def barrier(self) -> None:
+    def barrier(self, awaited: Sequence[Buffer] = ()) -> None:
         self.out.line(f"grid_barrier<{str(self.can_stop).lower()}>(team);")
 
     def stop(self, fault: int) -> None:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from spritz.errors import ToolchainError
 from spritz.hardware import Gpu
+from spritz.runtime.cache import cached
 from spritz.runtime.gpu.bindings import cuda_module, hip_library, hip_module, invoke
-from spritz.runtime.toolchain import cached
 
 
 class Usage(NamedTuple):
@@ -87,7 +87,10 @@ def build_image(source: str, gpu: Gpu) -> Image:
             archive.writestr("code", code)
             archive.writestr("log", log)
 
-    path = cached([source, *flags, compiler_version(gpu.target)], ".zip", build)
+    return cached([source, *flags, compiler_version(gpu.target)], ".zip", build, _read_image)
+
+
+def _read_image(path: Path) -> Image:
     try:
         with zipfile.ZipFile(path) as archive:
             code, log = archive.read("code"), archive.read("log").decode()
