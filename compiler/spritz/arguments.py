@@ -23,6 +23,8 @@ STATIC_SHAPES = 3
 
 DEFAULT_CAPACITY = 64
 AUTOMATIC_CAPACITY = 16
+GROWTH, FAST_GROWTH_LIMIT = 4, 256
+"""A capacity that is outgrown grows by this factor up to the limit. Beyond, padding costs too much, and it doubles."""
 
 
 def describe(value: Any, leaves: dict[int, Any], above: tuple[int, ...] = ()) -> Any:
@@ -100,10 +102,10 @@ class ShapePolicy:
             seen.append(sizes)
         named = self._named(arguments)
         varying = {axis: AUTOMATIC_CAPACITY for axis in sizes if len({earlier[axis] for earlier in seen}) > 1}
-        choices = [named]
+        choices = [(named, 1)]
         if len(seen) > STATIC_SHAPES and varying.keys() - named.keys():
-            choices.insert(0, varying | named)
-        return [_opened(arguments, least, seen) for least in choices]
+            choices.insert(0, (varying | named, STATIC_SHAPES + 1))
+        return [_opened(arguments, least, seen, examples) for least, examples in choices]
 
     def _named(self, arguments: Container) -> dict[Axis, int]:
         positional, keywords = arguments.children
@@ -128,7 +130,19 @@ class ShapePolicy:
         return least
 
 
-def _opened(arguments: Container, least: Mapping[Axis, int], seen: Sequence[Mapping[Axis, int]]) -> Container:
+def _capacity(least: int, history: Sequence[int], examples: int) -> int:
+    """The first `examples` sizes decide the first capacity. Later ones may have outgrown it."""
+    capacity = max(least, 2)
+    for count, size in enumerate(history):
+        if size > capacity:
+            ahead = min(capacity * GROWTH, FAST_GROWTH_LIMIT) if count >= examples else 0
+            capacity = max(1 << (size - 1).bit_length(), ahead)
+    return capacity
+
+
+def _opened(
+    arguments: Container, least: Mapping[Axis, int], seen: Sequence[Mapping[Axis, int]], examples: int
+) -> Container:
     """`arguments` with run-time lengths. Dimensions that have always been equal share one."""
     sizes = _sizes(arguments)
     groups: dict[tuple[int, ...], list[Axis]] = defaultdict(list)
@@ -137,9 +151,7 @@ def _opened(arguments: Container, least: Mapping[Axis, int], seen: Sequence[Mapp
             groups[tuple(earlier[axis] for earlier in seen)].append(axis)
     slot = 1 + max((node.slot for node in nodes(arguments) if isinstance(node, Tensor | Number)), default=-1)
     for offset, (history, axes) in enumerate(groups.items()):
-        capacity = max(least[axis] for axis in axes)
-        if capacity < max(2, *history):
-            capacity = 1 << (max(2, *history) - 1).bit_length()
+        capacity = _capacity(max(least[axis] for axis in axes), history, examples)
         sizes.update(dict.fromkeys(axes, Length(slot + offset, capacity)))
 
     def reshape(node: Node) -> Node:

@@ -39,9 +39,10 @@ class _Version:
     calls: dict[Arrays, Call] = field(default_factory=dict)
 
     @property
-    def is_dynamic(self) -> bool:
+    def padded_size(self) -> int:
+        """The elements that its dynamic arguments have room for."""
         tensors = (node for node in nodes(self.specialisation.signature.arguments) if isinstance(node, Tensor))
-        return any(isinstance(size, Length) for tensor in tensors for size in tensor.shape)
+        return sum(tensor.type.size for tensor in tensors if any(isinstance(size, Length) for size in tensor.shape))
 
 
 class Program:
@@ -197,8 +198,8 @@ class Program:
 
     def _keep(self, versions: list[_Version]) -> None:
         self._versions = versions
-        # Code for exact shapes is faster than code with room to spare, so it gets the first chance.
-        ordered = sorted(versions, key=lambda version: version.is_dynamic)
+        # The less room code has to spare, the faster it is, so the tightest gets the first chance.
+        ordered = sorted(versions, key=lambda version: version.padded_size)
         self._calls = tuple(call for version in ordered for call in version.calls.values())
 
     def _drop_stale(self) -> None:

@@ -44,7 +44,25 @@ def test_dimensions_that_were_equal_by_chance():
 
 def test_a_dimension_that_keeps_changing_becomes_dynamic():
     program = agrees(lambda x: x.softmax(0) * len(x), *[randn(n, 2) for n in range(1, 201)], compilations=None)
-    assert len(program.specialisations) <= 8
+    assert len(program.specialisations) <= 6
+
+
+def test_a_short_input_gets_the_tightest_program_that_fits(monkeypatch):
+    capacities, make_call = [], spritz.program.make_call
+
+    def recording(specialisation, *rest):
+        def recorded(args, kwargs):
+            capacities.append(specialisation.graph.main.params[0].shape[0])
+            return call(args, kwargs)
+
+        call = make_call(specialisation, *rest)
+        return recorded
+
+    monkeypatch.setattr(spritz.program, "make_call", recording)
+    program = agrees(lambda x: x.sum(0), *[randn(n, 2) for n in (3, 65, 200, 257)], dynamic={0: 0}, compilations=3)
+    for length, capacity in [(5, 64), (100, 256), (300, 512)]:
+        program(randn(length, 2))
+        assert capacities[-1] == capacity
 
 
 def test_a_number_that_keeps_deciding_a_size_becomes_dynamic():
