@@ -1,8 +1,11 @@
 import collections
 import concurrent.futures
+import gc
 import json
+import mmap
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +89,20 @@ def test_calls_and_compilations_from_many_threads():
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         assert_same(list(pool.map(program, inputs)), [model(x) for x in inputs])
     assert len(program.specialisations) == 3
+
+
+def test_memory_stays_flat_over_100_000_calls():
+    model, x = nn.Linear(3, 2), X.clone()
+    program = spritz.compile(lambda x, n: {"rows": model(x)[: x.argmax()], "n": n + 1}, (x, 1), threads=1)
+
+    def after(calls):
+        for n in range(calls):
+            program(x, n)
+        gc.collect()
+        return sys.getallocatedblocks(), int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    (blocks, resident), (later_blocks, later_resident) = after(1000), after(100_000)
+    assert later_blocks - blocks < 1000 and later_resident - resident < 1 << 20
 
 
 @pytest.fixture
