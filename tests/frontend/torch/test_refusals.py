@@ -1,5 +1,6 @@
 """Whatever is not captured exactly names the user's line. One test for each row of docs/capture.md's table."""
 
+import heapq
 import random
 
 import numpy as np
@@ -52,8 +53,8 @@ def text_from_data(x):
     return f"layer{x.argmax().item()}"  # refused
 
 
-def condition_in_sorted(x):
-    return sorted(x[0])  # refused
+def condition_in_a_heap(x):
+    return heapq.nsmallest(2, x[0])  # refused
 
 
 def condition_in_a_generator(x):
@@ -197,7 +198,7 @@ CASES = {
     raw_memory: "memory",
     number_for_python: "at compile time",
     text_from_data: "text",
-    condition_in_sorted: "not rewritten",
+    condition_in_a_heap: "not rewritten",
     condition_in_a_generator: "not rewritten",
     caught_fault: "would catch",
     ambiguous_write: "may or may not change",

@@ -240,12 +240,17 @@ def test_state_that_is_written_and_then_replaced():
 
 
 class Scaled(nn.Module):
+    shift = 1.0
+
     def __init__(self):
         super().__init__()
         self.layer, self.scale = nn.Linear(3, 3), 2.0
+        self.more, self.factors, self.flags, self.log = nn.Sequential(), [], set(), []
+        self.handle = self.more.register_forward_hook(lambda module, args, out: out * 3)
 
     def forward(self, x):
-        return self.layer(x) * self.scale
+        x = self.more(self.layer(x) * self.scale) + self.shift
+        return x * getattr(self, "gain", 1) + sum(self.factors) + len(self.flags)
 
 
 CHANGES = {
@@ -256,6 +261,15 @@ CHANGES = {
     "parameter replaced": lambda model: setattr(model.layer, "bias", nn.Parameter(randn(3))),
     "module replaced": lambda model: setattr(model, "layer", nn.Linear(3, 3)),
     "attribute": lambda model: setattr(model, "scale", 3.0),
+    "hook": lambda model: model.layer.register_forward_hook(lambda module, args, out: out + 1),
+    "pre-hook": lambda model: model.register_forward_pre_hook(lambda module, args: args[0] * 2),
+    "hook removed": lambda model: model.handle.remove(),
+    "first submodule": lambda model: model.more.append(nn.ReLU()),
+    "first item": lambda model: model.factors.append(2),
+    "first member": lambda model: model.flags.add("a"),
+    "attribute that was missing": lambda model: setattr(model, "gain", 2),
+    "attribute that hides the class's": lambda model: setattr(model, "shift", 2.0),
+    "forward of one module": lambda model: setattr(model.layer, "forward", torch.relu),
     "moved": lambda model: model.share_memory().layer.bias.data.zero_(),
 }
 
@@ -266,6 +280,7 @@ def test_the_next_call_sees_a_change_to_the_model(change):
     program = agrees(model, X)
     first = program.graph
     model.unrelated = 1
+    model.log.append(1)
     assert_same(program(X), model(X))
     assert program.graph is first
     with torch.no_grad():
@@ -274,9 +289,56 @@ def test_the_next_call_sees_a_change_to_the_model(change):
     assert program.graph is not first
 
 
-def test_refresh():
+def test_a_method_replaced_in_the_class(monkeypatch):
     model = Scaled()
     program = agrees(model, X)
-    model.register_forward_hook(lambda module, args, out: out + 1)
+    monkeypatch.setattr(Scaled, "forward", lambda self, x: -x)
+    assert_same(program(X), -X)
+
+
+def test_a_hook_on_all_modules():
+    model = Scaled()
+    program = agrees(model, X)
+    with nn.modules.module.register_module_forward_hook(lambda module, args, out: out + 1):
+        assert_same(program(X), model(X))
+    assert_same(program(X), model(X))
+
+
+def test_the_default_dtype_and_autocast():
+    def model(x):
+        return torch.ones(2), x @ x.T
+
+    program = agrees(model, X)
+    with torch.autocast("cpu"):
+        assert_same(program(X), model(X))
+    assert_same(program(X), model(X))
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_same(program(X), model(X))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_any_write_through_data_to_a_small_model():
+    model = nn.Linear(3, 4)
+    program = agrees(model, X)
+    for weight in model.parameters():
+        for position in range(weight.numel()):
+            weight.data.view(-1)[position] += 1
+            assert_same(program(X), model(X))
+
+
+@pytest.mark.parametrize("gate", range(4))
+def test_one_gate_filled_through_data(gate):
+    model, x = nn.LSTMCell(64, 64), randn(2, 64)
+    program = agrees(model, x)
+    model.bias_ih.data[64 * gate : 64 * (gate + 1)].fill_(1)
+    assert_same(program(x), model(x))
+
+
+def test_refresh():
+    model = nn.Linear(3, 4096)
+    program = agrees(model, X)
+    model.weight.data[1, 1] += 1
     program.refresh()
     assert_same(program(X), model(X))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 import types
 from collections.abc import Callable
@@ -10,13 +11,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from spritz import ir, ops
 from spritz.frontend.torch import runs
 from spritz.frontend.torch.choices import Choice, for_each
 from spritz.frontend.torch.loops import plain_iterable
 from spritz.frontend.torch.scalars import Scalar, known
-from spritz.frontend.torch.tensors import Sizes, traced
+from spritz.frontend.torch.sources import is_rewritten
+from spritz.frontend.torch.tensors import Sizes, Traced, traced
 from spritz.frontend.torch.tracer import Refusal, builder, current
 
 _SEQUENCES = (tuple, list, Sizes)
@@ -104,12 +107,22 @@ def call_native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     only_stores = function in _STORING or isinstance(receiver, dict | list) or module in ("copy", "dataclasses")
     if not only_stores and any(isinstance(leaf, runs.Run) for leaf in leaves((args, kwargs))):
         raise Refusal("this function cannot take a list whose length depends on data; torch.stack it first")
+    cached = function.__func__ if isinstance(function, types.MethodType) else function
+    if isinstance(cached, functools._lru_cache_wrapper) and _outlives_capture(cached, args, kwargs):
+        with _disable_current_modes():  # The cache must get real tensors.
+            return function(*map(known, args), **{name: known(value) for name, value in kwargs.items()})
     is_compiled = not isinstance(function, types.FunctionType | types.MethodType | type)
     if module.partition(".")[0] == "torch" and (is_compiled or function in _OPERATORS):
         return _call_torch(function, args, kwargs)
     if isinstance(receiver, np.ndarray) or module.startswith("numpy"):
         args, kwargs = map_arguments(lambda leaf: known(leaf, "NumPy"), (args, kwargs))
     return function(*args, **kwargs)
+
+
+def _outlives_capture(cached: Any, args: Any, kwargs: Any) -> bool:
+    """Whether a later call, perhaps an eager one, could be given what this one puts in the cache."""
+    is_local = isinstance(cached.__wrapped__, types.FunctionType) and is_rewritten(cached.__wrapped__.__code__)
+    return not is_local and not any(isinstance(leaf, Traced) for leaf in leaves((args, kwargs)))
 
 
 # Methods that Tensor has in Python, each a thin wrapper of one operator.

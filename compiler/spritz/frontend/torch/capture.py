@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import Any
 
 from spritz import ir, ops, signature
@@ -176,11 +177,14 @@ class Capture:
         places = self.findings.places
         held = {id(place.tensor) for place in places.values() if isinstance(place, Held)}
         weights = [tensor for tensor, _ in self.tracer.weights.values() if id(tensor) not in held]
-        own = set(map(id, self.containers))
+        own, seen = set(map(id, self.containers)), self.scope.seen.values()
+        # Every function has a dictionary of attributes. Watching empty ones would slow the smallest calls.
+        own.update(id(vars(value)) for value in seen if type(value) is FunctionType and not vars(value))
         slots = {
             slot: old for slot, old in self.scope.before.items() if id(getattr(slot, "container", None)) not in own
         }
-        watch = Watch(weights, slots, list(places.values()))
+        classes = [value for value in seen if issubclass(type(value), type)]
+        watch = Watch(weights, slots, list(places.values()), classes, self.tracer.names)
         return Specialisation(described, graph, dict(places), watch.checker(), watch.holds, self.tracer.exceptions)
 
 

@@ -155,7 +155,7 @@ def _lower(lowering: Lowering, args: Any, kwargs: dict[str, Any]) -> Any:
         return result
     is_dense = lowering.layout == "contiguous" or (lowering.layout == "as inputs" and all(map(_is_orderly, operands)))
     is_dense &= kwargs.get("memory_format") in (None, torch.preserve_format, torch.contiguous_format)
-    return map_arguments(lambda x: traced(x, contiguous=is_dense), result)
+    return map_arguments(lambda x: None if x is None else traced(x, contiguous=is_dense), result)
 
 
 def _write(target: Traced, result: Traced) -> None:
@@ -176,7 +176,8 @@ def _rebind(target: Traced, view: Traced) -> None:
     """An operator such as ``unsqueeze_``."""
     if view.window == target.window:
         return
-    if target.region is not current().builder.region or target.store.serial < 0:
+    may_be_listed = current().replaced_iteration and (target.is_joined or target.store.read_only)
+    if target.region is not current().builder.region or target.store.serial < 0 or may_be_listed:
         raise Refusal("changing the shape of this tensor in place cannot be captured; use the form without _")
     with torch._C._DisableTorchDispatch():
         torch.Tensor.data.__set__(target, view)  # type: ignore[attr-defined]

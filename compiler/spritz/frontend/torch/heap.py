@@ -142,12 +142,15 @@ class Reachable:
 
 _ATOMS = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device, Marker)
 _FOREIGN = sys.stdlib_module_names | {"spritz", "torch", "numpy"}
-_MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"_modules", "_parameters", "_buffers"}
+MODULE_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
+_MODULE_BOOKKEEPING = MODULE_ATTRIBUTES - {"_modules", "_parameters", "_buffers"}
+HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks")
+GLOBAL_HOOKS = [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOK_TABLES]
 
 
 @functools.cache
-def _names(code: types.CodeType) -> tuple[str, ...]:
-    inner = (name for const in code.co_consts if isinstance(const, types.CodeType) for name in _names(const))
+def names_in(code: types.CodeType) -> tuple[str, ...]:
+    inner = (name for const in code.co_consts if isinstance(const, types.CodeType) for name in names_in(const))
     return tuple(dict.fromkeys([*code.co_names, *inner]))
 
 
@@ -156,7 +159,7 @@ def _package(value: Any) -> str:
     return str(name).partition(".")[0]
 
 
-def _is_foreign(space: Any) -> bool:
+def is_foreign(space: Any) -> bool:
     """Whether a class or module cannot hold the model's state."""
     return _package(space) in _FOREIGN
 
@@ -164,6 +167,7 @@ def _is_foreign(space: Any) -> bool:
 class Scope:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.serial = next(current().serials)
+        self.is_outermost = not current().scopes
         self.seen: dict[Any, Any] = {}
         self.before: dict[Slot, Any] = {}
         self.visit(*roots)
@@ -219,11 +223,18 @@ class Scope:
             return ()
         (contents,) = self.watch(Holder(value), (id(value), None))
         if issubclass(cls, torch.nn.Module):
-            return [cls, *(item for name, item in vars(value).items() if name not in _MODULE_BOOKKEEPING)]
+            return self._reach_from_module(value)
         return [cls, *contents.items]
 
+    def _reach_from_module(self, module: torch.nn.Module) -> Iterator[Any]:
+        yield type(module)
+        yield from (item for name, item in vars(module).items() if name not in _MODULE_BOOKKEEPING)
+        # Nearly all tables stay empty, so only the scope that is watched between calls takes those.
+        tables = (*map(vars(module).get, HOOK_TABLES), *GLOBAL_HOOKS)
+        yield from (table for table in tables if table or self.is_outermost)
+
     def _reach_from_class(self, cls: type) -> Iterator[Any]:
-        if not _is_foreign(cls):
+        if not is_foreign(cls):
             yield from cls.__bases__
             for name, value in vars(cls).items():
                 if not name.startswith("__") and not hasattr(type(value), "__get__"):
@@ -242,11 +253,11 @@ class Scope:
             yield vars(function)
         spaces = [function.__globals__]
         for space in spaces:
-            for name in _names(code):
+            for name in names_in(code):
                 if name in space or (space is spaces[0] and name in _assigned_globals(code)):
                     yield from self.watch(Entry(space, name), (id(space), name))
                     value = space.get(name)
-                    is_own_module = type(value) is types.ModuleType and not _is_foreign(value)
+                    is_own_module = type(value) is types.ModuleType and not is_foreign(value)
                     if is_own_module and not any(vars(value) is other for other in spaces):
                         spaces.append(vars(value))
 

@@ -19,9 +19,11 @@ from spritz.frontend.torch.boundary import call_native
 from spritz.frontend.torch.branches import branch, negation, nothing, truth
 from spritz.frontend.torch.choices import Choice, for_each, parts, settled
 from spritz.frontend.torch.frame import Frame
+from spritz.frontend.torch.heap import ABSENT, GLOBAL_HOOKS, HOOK_TABLES, names_in
 from spritz.frontend.torch.loops import Body, for_loop, indexed, plain_iterable
 from spritz.frontend.torch.recursion import enter
 from spritz.frontend.torch.scalars import Scalar, expr_of, is_number, known, number
+from spritz.frontend.torch.sorting import ordered
 from spritz.frontend.torch.sources import rewritten
 from spritz.frontend.torch.subscripts import Subscripts
 from spritz.frontend.torch.tensors import Traced, adopt
@@ -30,13 +32,16 @@ from spritz.frontend.torch.tracer import Interrupt, Refusal, builder, current, r
 __all__ = ["Frame", "Interrupt", "branch", "negation", "truth"]
 
 _THIS_MODULE = types.CellType(sys.modules[__name__])
-_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks")
+_REPLACEABLE = (types.FunctionType, types.BuiltinFunctionType, type, type(torch.Tensor), type(torch.LongTensor))
 _LIST_METHODS: dict[str, Callable[..., Any]] = {
     "append": list.append,
     "extend": lambda items, more: items.extend(more if runs.has_run(more) else unpackable(more)),
     "copy": list.copy,
     "clear": list.clear,
     "reverse": lambda items: items.__setitem__(slice(None), runs.backwards(items)),
+    "sort": lambda items, **options: items.__setitem__(slice(None), callee(sorted)(items, **options)),
+    "count": lambda items, wanted: _count(items, wanted),
+    "index": lambda items, wanted, *limits: _index(items, wanted, *limits),
     "insert": lambda items, position, item: (items if known(position) == 0 else unpackable(items)).insert(
         position, item
     ),
@@ -48,7 +53,7 @@ def callee(function: Any) -> Any:
     cls = type(function)
     if cls is Choice:
         return function
-    if cls in (types.FunctionType, types.BuiltinFunctionType, type) and function in replacements.REPLACEMENTS:
+    if cls in _REPLACEABLE and function in replacements.REPLACEMENTS:
         return replacements.REPLACEMENTS[function]
     if cls in (types.MethodType, types.BuiltinMethodType) and (method := _method(function)):
         return method
@@ -61,8 +66,7 @@ def callee(function: Any) -> Any:
     if isinstance(function, torch.jit.ScriptFunction | torch.jit.ScriptModule):
         raise Refusal("TorchScript cannot be captured; use the Python function or module that it was made from")
     if isinstance(function, torch.nn.Module) and cls.__call__ is torch.nn.Module.__call__:
-        everywhere = vars(torch.nn.modules.module)
-        has_hooks = any(getattr(function, name) or everywhere[f"_global{name}"] for name in _HOOK_TABLES)
+        has_hooks = any(GLOBAL_HOOKS) or any(getattr(function, name) for name in HOOK_TABLES)
         return callee(function._call_impl if has_hooks else function.forward)
     if isinstance(function, type):
         return _constructor(function)
@@ -75,6 +79,7 @@ def _python(function: types.FunctionType) -> Any:
     twin = rewritten(function, _THIS_MODULE)
     is_new = twin is function
     if not is_new and locations.owner(function.__code__.co_filename) is not locations.Owner.SPRITZ:
+        current().names.update(names_in(function.__code__))
         for scope in current().scopes:
             scope.visit(function)
     return twin and functools.partial(enter, twin)
@@ -97,11 +102,15 @@ def _method(method: Any) -> Any:
     return None
 
 
+def _is_opaque(cls: type) -> bool:
+    return cls.__module__.startswith("torch") and not cls.__module__.startswith("torch.distributions.")
+
+
 def _constructor(cls: Any) -> Any:
     if dataclasses.is_dataclass(cls) or hasattr(cls, "_fields"):
         return cls  # These only store what they are given.
     is_plain = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
-    if not (is_plain and isinstance(cls.__init__, types.FunctionType)) or cls.__module__.startswith("torch"):
+    if not (is_plain and isinstance(cls.__init__, types.FunctionType)) or _is_opaque(cls):
         return functools.partial(call_native, cls)
 
     def construct(*args: Any, **kwargs: Any) -> Any:
@@ -182,6 +191,32 @@ def comprehend(iterable: Any, each: Callable[[Any], list[list[Any]]]) -> list[An
     return result
 
 
+def search(function: Any, iterable: Any, test: Any, element: Any, *rest: Any) -> Any:
+    """``function((element(item) for item in iterable if test(item)), *rest)``, by the name any, all or next."""
+    tracer = current()
+    if function not in (any, all, next) or len(rest) > (function is next) or tracer.hints.plain_iteration:
+        return callee(function)((element(item) for item in unpackable(iterable) if test(item)), *rest)
+    tracer.replaced_iteration |= indexed(iterable) is not None
+    first: list[Any] = [*rest] or [ABSENT]
+
+    def matches(item: Any) -> Any:
+        if function is not next:
+            return (truth if function is any else negation)(element(item))
+        first[0] = element(item)
+        return True
+
+    def fail() -> None:
+        raise raising(StopIteration)
+
+    found = replacements.search(
+        iterable, lambda item: and_(lambda: test(item), lambda: matches(item)), element.__code__
+    )
+    if function is not next:
+        return found if function is any else negation(found)
+    branch(bool(rest) or found, nothing, fail)
+    return first[0]
+
+
 def and_(first: Callable[[], Any], *rest: Callable[[], Any]) -> Any:
     value = first()
     return branch(value, lambda: and_(*rest), lambda: _as_known(value, False)) if rest else value
@@ -214,12 +249,42 @@ def _is(left: Any, right: Any) -> Any:
     return False
 
 
+def _numbers(items: Any) -> Traced | None:
+    """A list of like numbers as a vector."""
+    run = runs.gathered(items) if all(is_number(item) or isinstance(item, runs.Run) for item in items) else None
+    return run.rows if run is not None and run.numbers else None
+
+
+def _matches(items: list[Any], wanted: Any) -> Any:
+    """Which of a list's numbers equal `wanted`, if that depends on data. Otherwise None."""
+    if not is_number(wanted) or not any(isinstance(value, Scalar | runs.Run) for value in (wanted, *items)):
+        return None
+    numbers = _numbers(items)
+    if numbers is not None and expr_of(wanted).dtype == ir.FLOAT64:
+        numbers = adopt(numbers.double())
+    return None if numbers is None else callee(torch.eq)(numbers, wanted)
+
+
+def _count(items: list[Any], wanted: Any) -> Any:
+    matches = _matches(items, wanted)
+    return unpackable(items).count(wanted) if matches is None else matches.sum().item()
+
+
+def _index(items: list[Any], wanted: Any, *limits: Any) -> Any:
+    if limits or (matches := _matches(items, wanted)) is None:
+        return unpackable(items).index(wanted, *limits)
+    builder().check(expr_of(matches.any().item()), "ValueError", "the value is not in the list")
+    return matches.int().argmax().item()
+
+
 def _equals(left: Any, right: Any) -> Any:
     if not any(isinstance(left, cls) and isinstance(right, cls) for cls in (tuple, list)):
         return left == right
     if runs.has_run(left) or runs.has_run(right):
         if not len(left) or not len(right):
             return runs.length(left) == runs.length(right)
+        if (ours := _numbers(left)) is not None and (theirs := _numbers(right)) is not None:
+            return callee(torch.equal)(ours, theirs)
         left, right = runs.spelled_out(left), runs.spelled_out(right)
     if len(left) == len(right) and all(map(is_number, (*left, *right))):
         return replacements.all_equal(left, right)
@@ -256,10 +321,10 @@ def _contains(item: Any, container: Any) -> Any:
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "Eq": _equals,
     "NotEq": _differs,
-    "Lt": operator.lt,
-    "LtE": operator.le,
-    "Gt": operator.gt,
-    "GtE": operator.ge,
+    "Lt": functools.partial(ordered, operator.lt),
+    "LtE": functools.partial(ordered, operator.le),
+    "Gt": functools.partial(ordered, operator.gt),
+    "GtE": functools.partial(ordered, operator.ge),
     "Is": _is,
     "IsNot": lambda left, right: negation(_is(left, right)),
     "In": _contains,

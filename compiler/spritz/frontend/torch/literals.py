@@ -61,3 +61,10 @@ def tensor_from(data: Any, dtype: torch.dtype | None = None, device: Any = None,
 
 def as_tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> torch.Tensor:
     return data.to(dtype or data.dtype) if isinstance(data, torch.Tensor) else tensor_from(data, dtype)
+
+
+def typed_tensor(dtype: torch.dtype | None, *args: Any, **kwargs: Any) -> Any:
+    """``torch.LongTensor([n])`` and the like. Given sizes or known numbers, those classes need no help."""
+    if kwargs or len(args) != 1 or type(args[0]) not in (list, tuple) or not _is_symbolic(args[0]):
+        return NotImplemented
+    return tensor_from(args[0], dtype or torch.get_default_dtype())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any
@@ -17,6 +18,7 @@ from spritz.frontend.torch.choices import for_each
 from spritz.frontend.torch.heap import Reachable, Scope
 from spritz.frontend.torch.regions import REACHABLE, LoopTrace, Peel, Unroll, endless
 from spritz.frontend.torch.scalars import Scalar, expr_of, known, number
+from spritz.frontend.torch.tables import table
 from spritz.frontend.torch.tensors import adopt
 from spritz.frontend.torch.tracer import Refusal, builder, current
 from spritz.ir import INT64, UNBOUNDED, Const, Expr
@@ -33,11 +35,13 @@ _CHANGED = "a list whose length depends on data is changed while a loop runs ove
 class Indexed(Reachable):
     """An iterable whose items can be had by a run-time position, such as a range with run-time bounds."""
 
-    __slots__ = ("item", "length")
+    __slots__ = ("guards", "item", "length")
 
-    def __init__(self, length: Any, item: Callable[[Any], Any]) -> None:
+    def __init__(self, length: Any, item: Callable[[Any], Any], guards: Sequence[Callable[[], None]] = ()) -> None:
         self.length = length
         self.item = item
+        self.guards = guards
+        """They refuse if a list behind it has changed, so that `length` is no longer right."""
 
     def reach(self, scope: Scope) -> Iterable[Any]:
         return (self.item,)
@@ -62,15 +66,22 @@ def indexed(iterable: Any) -> Indexed | None:
         tensor = adopt(iterable)
         return Indexed(tensor.size(0), lambda i: tensor[i])
     if runs.has_run(iterable) and (run := runs.gathered(iterable)) is not None:
-        contents = list(iterable)
-
-        def item(position: Any) -> Any:
-            if len(iterable) != len(contents) or any(a is not b for a, b in zip(iterable, contents, strict=True)):
-                raise Refusal(_CHANGED)
-            return run.item(position)
-
-        return Indexed(run.rows.size(0), item)
+        return Indexed(run.rows.size(0), _while_unchanged(iterable, run.item))
+    if pick := table(iterable):
+        item = _while_unchanged(iterable, lambda at: pick(at) if isinstance(at, Scalar) else iterable[at])
+        return Indexed(len(iterable), item, [lambda: item(0)])
     return None
+
+
+def _while_unchanged(items: Sequence[Any], pick: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    contents = list(items)
+
+    def item(position: Any) -> Any:
+        if len(items) != len(contents) or not all(map(operator.is_, items, contents)):
+            raise Refusal(_CHANGED)
+        return pick(position)
+
+    return item
 
 
 def plain_iterable(iterable: Any) -> Any:
@@ -116,6 +127,8 @@ def for_loop(iterable: Any, body: Body) -> None:
             _unroll(plain_iterable(option), body)
         else:
             _counted(items, body, 0)
+            for guard in items.guards:
+                guard()
 
     for_each(iterable, run)
 

@@ -69,7 +69,7 @@ class TorchModel(Source):
         return version
 
     def _capture(self, request: Request, hints: Hints) -> Specialisation:
-        findings, reported = Findings(), None
+        findings, reported, earlier = Findings(), None, None
         while True:
             tracer = Tracer(hints, request.room, request.exceeded)
             try:
@@ -85,7 +85,10 @@ class TorchModel(Source):
                     reported = None
                 elif can_unroll:
                     hints.unrolled |= tracer.unrollable
+                elif tracer.replaced_iteration:
+                    hints, earlier = Hints(unsteady=hints.unsteady, plain_iteration=True), reported
                 else:
+                    reported = earlier or reported
                     raise UnsupportedError(str(reported)) from reported.__cause__
 
 

@@ -13,12 +13,12 @@ from typing import Any
 import torch
 
 from spritz import ir
-from spritz.frontend.torch import literals, runs
+from spritz.frontend.torch import literals, runs, sorting
 from spritz.frontend.torch.boundary import call_native
 from spritz.frontend.torch.branches import branch, negation, truth
 from spritz.frontend.torch.choices import Choice, for_each
 from spritz.frontend.torch.loops import Body, Indexed, WhileLoop, for_loop, indexed, plain_iterable
-from spritz.frontend.torch.scalars import MATH, Scalar, expr_of, is_number, number, to_integer
+from spritz.frontend.torch.scalars import MATH, Scalar, expr_of, is_number, known, number, to_integer
 from spritz.frontend.torch.tensors import Sizes, Traced, adopt, sizes
 from spritz.frontend.torch.tracer import Refusal, builder, current
 from spritz.ir import FLOAT64, UNBOUNDED
@@ -122,7 +122,7 @@ def _unchecked(start: Any, position: Any, step: Any) -> Any:
 
 
 def _extreme(name: str, best: Any, other: Any) -> Any:
-    wins = other < best if name == "min" else other > best
+    wins = sorting.ordered(operator.lt if name == "min" else operator.gt, other, best)
     if is_number(best) and is_number(other) and expr_of(best).dtype == expr_of(other).dtype:
         if expr_of(best).dtype == ir.INT64:
             return number(ir.apply(name, expr_of(best), expr_of(other)))
@@ -147,7 +147,8 @@ def _fold(items: Any, function: Callable[[Any, Any], Any], start: Any) -> Any:
 
 def _best_by(pick: Any, items: list[Any], key: Callable[[Any], Any]) -> Any:
     def better(best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
-        return branch(other[0] < best[0] if pick is _smaller else other[0] > best[0], lambda: other, lambda: best)
+        wins = sorting.ordered(operator.lt if pick is _smaller else operator.gt, other[0], best[0])
+        return branch(wins, lambda: other, lambda: best)
 
     return functools.reduce(better, [(key(item), item) for item in items])[1]
 
@@ -163,7 +164,7 @@ def _min_or_max(pick: Callable[[Any, Any], Any], *args: Any, **kwargs: Any) -> A
         return _fold(items, pick, run.item(0))
     if not isinstance(items, list | tuple | torch.Tensor) or not len(items):
         return NotImplemented
-    if not any(isinstance(item, Scalar | torch.Tensor | Choice) for item in items):
+    if not any(map(sorting.is_symbolic, items)):
         return NotImplemented
     return functools.reduce(pick, items)
 
@@ -179,20 +180,20 @@ def _sum(items: Any, start: Any = 0) -> Any:
     return sum(plain_iterable(items), start)
 
 
-def _search(items: Any, wanted: bool) -> Any:
-    """Whether the truth of some item is `wanted`. Nothing after that item is looked at."""
+def search(items: Any, matches: Callable[[Any], Any], site: types.CodeType) -> Any:
+    """Whether some item `matches`. Nothing after that item is looked at."""
     found = [False]
 
     def step(item: Any) -> Any:
-        found[0] = truth(item) if wanted else negation(item)
+        found[0] = truth(matches(item))
         return negation(found[0])
 
-    for_loop(items, Body(step, _search.__code__, True, lambda: None))
+    for_loop(items, Body(step, site, True, lambda: None))
     return found[0]
 
 
-_replaces(any)(lambda items: _search(items, True))
-_replaces(all)(lambda items: negation(_search(items, False)))
+_replaces(any)(lambda items: search(items, truth, search.__code__))
+_replaces(all)(lambda items: negation(search(items, negation, search.__code__)))
 
 
 def _copier(cls: type) -> Callable[..., Any]:
@@ -208,12 +209,23 @@ def _reversed_list(items: Any) -> Any:
     return runs.backwards(items) if runs.has_run(items) else NotImplemented
 
 
+@_replaces(sorted)
+def _sorted(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    return sorting.in_order(items, key and _callee(key), known(reverse))
+
+
 @_replaces(id)
 def _id(value: Any) -> int:
     return hash(value) if isinstance(value, Traced) else id(value)
 
 
-_replaces(getattr)(getattr)
+def _look_up(function: Callable[..., Any], value: Any, name: str, *default: Any) -> Any:
+    current().names.add(name)
+    return function(value, name, *default)
+
+
+_replaces(getattr)(functools.partial(_look_up, getattr))
+_replaces(hasattr)(functools.partial(_look_up, hasattr))
 
 
 REPLACEMENTS[setattr] = setattr
@@ -246,7 +258,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
     items = indexed(iterable)
     if items is None:
         return None
-    return Indexed(items.length, lambda position: (start + position, items.item(position)))
+    return Indexed(items.length, lambda position: (start + position, items.item(position)), items.guards)
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
@@ -256,7 +268,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     for items in parts[1:] if strict else ():
         builder().check(expr_of(items.length == parts[0].length), "ValueError", "zip() arguments differ in length")
     length = functools.reduce(_smaller, (items.length for items in parts))
-    return Indexed(length, lambda position: tuple(items.item(position) for items in parts))
+    guards = [guard for items in parts for guard in items.guards]
+    return Indexed(length, lambda position: tuple(items.item(position) for items in parts), guards)
 
 
 def _reversed(iterable: Any) -> Any:
@@ -264,7 +277,7 @@ def _reversed(iterable: Any) -> Any:
     items = indexed(iterable.flip(0) if isinstance(iterable, torch.Tensor) else iterable)
     if items is None or isinstance(iterable, torch.Tensor):
         return items
-    return Indexed(items.length, lambda position: items.item(items.length - 1 - position))
+    return Indexed(items.length, lambda position: items.item(items.length - 1 - position), items.guards)
 
 
 def _count(start: Any = 0, step: Any = 1) -> Any:
@@ -281,6 +294,10 @@ HEADERS: dict[Any, Callable[..., Indexed | None]] = {
 
 _replaces(torch.tensor)(literals.tensor_from)
 _replaces(torch.as_tensor)(literals.as_tensor)
+_replaces(torch.Tensor)(functools.partial(literals.typed_tensor, None))
+for _name in ("Float", "Double", "Long", "Int", "Bool", "Byte"):
+    _class = getattr(torch, f"{_name}Tensor")
+    _replaces(_class)(functools.partial(literals.typed_tensor, _class.dtype))
 _replaces(torch.Size)(sizes)
 _replaces(torch.numel)(lambda x: adopt(x).numel())
 _replaces(torch.is_nonzero)(truth)
@@ -296,6 +313,29 @@ def _joiner(function: Callable[..., Any]) -> Callable[..., Any]:
 
 _replaces(torch.stack)(_joiner(runs.stack))
 _replaces(torch.cat, torch.concat, torch.concatenate)(_joiner(runs.cat))
+
+
+def _padded_in_front(rank: int, item: Any) -> Any:
+    """A tensor, or those of a run, with at least `rank` dimensions."""
+    if isinstance(item, runs.Run):
+        return runs.Run(item.rows[(slice(None), *[None] * (rank + 1 - item.rows.dim()))], item.numbers)
+    return adopt(item)[(None,) * (rank - item.dim())]
+
+
+@_replaces(torch.vstack, torch.row_stack)
+def _vstack(tensors: Any, **options: Any) -> Any:
+    if options or not runs.has_run(tensors):
+        return NotImplemented
+    return runs.cat([_padded_in_front(2, item) for item in tensors])
+
+
+@_replaces(torch.hstack)
+def _hstack(tensors: Any, **options: Any) -> Any:
+    if options or not runs.has_run(tensors):
+        return NotImplemented
+    first, *_ = parts = [_padded_in_front(1, item) for item in tensors]
+    rank = first.rows.dim() - 1 if isinstance(first, runs.Run) else first.dim()
+    return runs.cat(parts, int(rank > 1))
 
 
 @_replaces(torch.equal)

@@ -13,6 +13,7 @@ The new code keeps the old lines, so tracebacks and errors point at what the use
 from __future__ import annotations
 
 import ast
+import copy
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -31,6 +32,8 @@ PREFIX = "_spritz_"
 HOOKS, FRAME, ITEM = f"{PREFIX}hooks", f"{PREFIX}frame", f"{PREFIX}item"
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
 _CONSUMERS = ("sum", "list", "tuple", "min", "max")
+_SEARCHES = ("any", "all", "next")
+_DELICATE = (*_SUSPENDS, ast.NamedExpr, ast.Lambda, ast.GeneratorExp)
 _REPORTERS = ("print", "warn", "warning", "warning_once", "info", "debug", "error")
 
 
@@ -82,6 +85,12 @@ def _is_called(node: ast.AST, names: Sequence[str]) -> bool:
 
 def _callee_name(call: ast.Call) -> str:
     return str(getattr(call.func, "id", "") or getattr(call.func, "attr", ""))
+
+
+def _is_one_loop(node: ast.expr) -> bool:
+    if not isinstance(node, ast.GeneratorExp) or len(node.generators) > 1 or node.generators[0].is_async:
+        return False
+    return not _contains([node.elt, *node.generators], _DELICATE)
 
 
 def can_rewrite(function: ast.FunctionDef | ast.Lambda) -> bool:
@@ -146,12 +155,32 @@ class Expressions(ast.NodeTransformer):
             return ast.Call(node.func, [_name("__class__"), _name(self.receiver)], [])
         if _is_called(node, _CONSUMERS) and node.args and isinstance(first := node.args[0], ast.GeneratorExp):
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
+        if _is_called(node, _SEARCHES) and node.args and not node.keywords and _is_one_loop(node.args[0]):
+            return self._search(node.func, *node.args)
         name = _callee_name(node)
         self.generic_visit(node)
         node.func = ast.copy_location(_hook("callee", node.func), node.func)
         if name in _REPORTERS and not _contains([node], _SUSPENDS):
             return _hook("wording", _thunk(node))
         return node
+
+    def _search(self, function: ast.expr, generator: Any, *rest: ast.expr) -> ast.expr:
+        (loop,) = generator.generators
+
+        def of_item(value: ast.expr) -> ast.Lambda:
+            each = self._for_item(copy.deepcopy(loop.target), value)
+            return _thunk(ast.copy_location(ast.Subscript(each, ast.Constant(0), ast.Load()), generator), ITEM)
+
+        test = (
+            self.test(ast.copy_location(ast.BoolOp(ast.And(), loop.ifs), generator)) if loop.ifs else ast.Constant(True)
+        )
+        parts = of_item(test), of_item(self.visit(generator.elt))
+        return _hook("search", function, self.iterable(loop.iter), *parts, *map(self.visit, rest))
+
+    def _for_item(self, target: ast.expr, value: ast.expr) -> ast.ListComp:
+        """``[value for target in (item,)]``, which binds the names as a comprehension does."""
+        once = ast.comprehension(self.visit(target), ast.Tuple([_name(ITEM)], ast.Load()), [], 0)
+        return ast.copy_location(ast.ListComp(value, [once]), target)
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
@@ -178,15 +207,13 @@ class Expressions(ast.NodeTransformer):
 
     def visit_ListComp(self, node: ast.ListComp) -> Any:
         outer, *inner = node.generators
-        is_delicate = _contains([node], (*_SUSPENDS, ast.NamedExpr, ast.Lambda, ast.GeneratorExp))
-        if is_delicate or outer.is_async:
+        if _contains([node], _DELICATE) or outer.is_async:
             return self.generic_visit(node)
         rest = ast.ListComp(node.elt, inner) if inner else ast.List([node.elt], ast.Load())
         items: ast.expr = ast.copy_location(rest, node)
         for condition in reversed(outer.ifs):
             items = ast.copy_location(ast.IfExp(condition, items, ast.List([], ast.Load())), condition)
-        once = ast.comprehension(self.visit(outer.target), ast.Tuple([_name(ITEM)], ast.Load()), [], 0)
-        each = ast.copy_location(ast.ListComp(self.visit(items), [once]), node)
+        each = self._for_item(outer.target, self.visit(items))
         return _hook("comprehend", self.iterable(outer.iter), _thunk(each, ITEM))
 
     def visit_Lambda(self, node: ast.Lambda) -> Any:

@@ -299,7 +299,7 @@ class Scalar(Symbolic):
 
 
 UNREWRITTEN = (
-    "a condition in code that is not rewritten (a generator, a property, a built-in such as `sorted`, "
+    "a condition in code that is not rewritten (a generator, a property, a built-in such as `filter`, "
     "or a function without source)"
 )
 

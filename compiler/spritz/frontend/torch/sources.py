@@ -16,7 +16,14 @@ from spritz.frontend.torch.locations import Owner, owner
 from spritz.frontend.torch.rewrite import HOOKS, PREFIX, can_rewrite, rewrite
 
 # The parts of PyTorch that call the user's code, or branch on shapes.
-_TORCH_MODULES = ("torch.nn.", "torch.functional", "torch.utils._contextlib", "torch._jit_internal", "torch.amp")
+_TORCH_MODULES = (
+    "torch.nn.",
+    "torch.functional",
+    "torch.utils._contextlib",
+    "torch._jit_internal",
+    "torch.amp",
+    "torch.distributions.",
+)
 _NAMED = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hasconst, *dis.hascompare, dis.opmap["BINARY_OP"]}
 
 _rewritten: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType | None]] = {}

@@ -20,7 +20,6 @@ from spritz.ir import Builder, Const, Expr, Type, Value
 from spritz.ir.algebra import axes_for, rewrite_loads, substitute
 from spritz.ir.expr import Load
 from spritz.ir.index import linear, row_major_strides, terms_of
-from spritz.ops.views import flat_position, index_at
 
 Lies = Literal["whole", "part", "unknown"]
 """How a storage lies in eager's allocation: element for element, at `Positions`, or in a way that is not followed."""
@@ -113,7 +112,7 @@ class Storage:
         """The positions of the elements that `window` shows."""
         if self.positions:
             return window.read(self.positions.each)
-        return ops.compute(builder(), window.shape, lambda *index: flat_position(window.index, window.root))
+        return ops.compute(builder(), window.shape, lambda *index: ops.flat_position(window.index, window.root))
 
     def _seen_by(self, alias: Storage, new: ops.Tensor | Stale, window: View | None) -> ops.Tensor | Stale:
         old = alias.content
@@ -153,7 +152,7 @@ def _scattered(base: ops.Tensor, condition: Expr, positions: ops.Tensor, values:
         return base
 
     def write(*point: Expr) -> tuple[list[Expr], Expr]:
-        first, *others = index_at(positions.at(*point), base.shape)
+        first, *others = ops.index_at(positions.at(*point), base.shape)
         return [ir.select(condition, first, -1), *others], values.at(*point)
 
     return ops.update(base, positions.shape, write)

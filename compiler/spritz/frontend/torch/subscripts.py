@@ -19,6 +19,7 @@ from spritz.frontend.torch.choices import Choice, for_each
 from spritz.frontend.torch.heap import Reachable, Scope
 from spritz.frontend.torch.literals import tensor_from
 from spritz.frontend.torch.scalars import Scalar, expr_of, is_number, known, number
+from spritz.frontend.torch.tables import table
 from spritz.frontend.torch.tensors import Traced, adopt, traced
 from spritz.frontend.torch.tracer import Refusal, builder, current
 from spritz.ir.expr import loads
@@ -176,6 +177,8 @@ class Subscripts(Reachable):
         if runs.has_run(container):
             return _from_run(container, key)
         if self._is_sequence() and isinstance(key := _position(key), Scalar):
+            if key.kind is int and (pick := table(container)):
+                return pick(key)
             is_table = isinstance(container, list | tuple) and (
                 len(container) > runs.SHORT or all(map(is_number, container))
             )
@@ -209,10 +212,10 @@ class Subscripts(Reachable):
         del runs.spelled_out(self.container)[key]
 
 
-def _look_up(table: dict[Any, Any], key: Scalar, candidates: Sequence[Any]) -> Any:
+def _look_up(entries: dict[Any, Any], key: Scalar, candidates: Sequence[Any]) -> Any:
     if not candidates:
         raise KeyError("a key that depends on data is not in the dictionary")
-    return branch(key == candidates[0], lambda: table[candidates[0]], lambda: _look_up(table, key, candidates[1:]))
+    return branch(key == candidates[0], lambda: entries[candidates[0]], lambda: _look_up(entries, key, candidates[1:]))
 
 
 def _from_run(items: Any, key: Any) -> Any:

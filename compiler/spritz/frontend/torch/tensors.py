@@ -200,6 +200,10 @@ class Traced(torch.Tensor):
         x = self.read()
         is_single = ops.extent(ops.product(x.shape)).eq(1)
         x.builder.check(is_single, "RuntimeError", f"a tensor of {x} is not one number or truth value")
+        if builder().known_elements:
+            stored = fresh(self.store.content).at(*self.window.locate([ir.as_expr(0)] * x.rank))
+            if stored in builder().known_elements:
+                return number(builder().known_elements[stored])
         data = builder().constant_data(x.value)
         return number(x.at(*[0] * x.rank) if data is None else ir.Const(data.flat[0], x.dtype))
 
@@ -270,7 +274,16 @@ class Traced(torch.Tensor):
         return id(self)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.clone()
+        """As in eager, the copies of views of one storage share a storage again."""
+        old, copies = self.store, memo.setdefault(Storage, {})
+        if old not in copies:
+            new = copies[old] = Storage(fresh(old.content), contiguous=old.contiguous)
+            new.strides, new.layout_matters, new.repeats = old.strides, old.layout_matters, old.repeats
+            new.lies = "unknown" if old.aliases or old.repeats else "whole"
+            for alias in copies.keys() & old.aliases:
+                new.may_alias(copies[alias])
+        current().uses_identity = True  # Two arguments that are one tensor have one copy.
+        return Traced(copies[old], self.window, self.element_type)
 
     def __format__(self, specification: str = "") -> str:
         return placeholder_text()

@@ -63,6 +63,8 @@ class Hints:
     """Whether the graph works out at run time which tensors are one."""
     track_containers: bool = False
     """Whether a list or object that is replaced on some paths stays apart from its replacement."""
+    plain_iteration: bool = False
+    """Whether Python itself runs over lists of tensors and generator expressions, which unrolls them."""
 
 
 class Recorder(Builder):
@@ -74,6 +76,8 @@ class Recorder(Builder):
         self.homes: dict[Value, Region] = {}
         self.spliced: dict[Region, Region] = {}
         self.recipes: dict[Value, Compute | np.ndarray] = {}
+        self.known_elements: dict[Expr, Expr] = {}
+        """Loads whose values follow from shapes."""
         self.handlers: list[Callable[[], Any]] = []
         """For each ``try`` that is running, what gives the exception classes that it catches."""
 
@@ -193,8 +197,11 @@ class Tracer:
         self.couriers: Any = None
         self.wording = 0
         """Positive while the text of a message is being put together."""
+        self.names = {"forward", "__call__"}
+        """Those of the attributes that the model may have looked for."""
         self.uses_layout = False
         self.uses_identity = False
+        self.replaced_iteration = False
 
     def prefer_known(self, expr: Expr, *, as_size: bool = False) -> None:
         """Restart if there is a way to know `expr` at compile time."""
@@ -223,6 +230,12 @@ class Tracer:
         if isinstance(error, ShapeError | LookupError | ZeroDivisionError | NameError | OverflowError):
             return True
         return isinstance(error, TypeError | AttributeError) and "NoneType" in str(error)
+
+    def raise_unless(self, condition: Expr, error: Exception) -> None:
+        """A check whose exception is of a class that the IR does not have."""
+        message = f"{error} ({locations.short_here()})"
+        self.exceptions[message] = error
+        self.builder.fail_unless(condition, type(error), message)
 
     def fail(self, error: Exception) -> None:
         """Make the graph raise `error` here."""

@@ -8,26 +8,44 @@ one differs, or where the layout of CPython or PyTorch is not as expected, are t
 from __future__ import annotations
 
 import ctypes
+import gc
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import torch
 
-from spritz.frontend.torch.heap import Cell, Entry, Holder, Sealed, Slot, is_unchanged
+from spritz.frontend.torch.heap import (
+    MODULE_ATTRIBUTES,
+    Cell,
+    Contents,
+    Entry,
+    Holder,
+    Sealed,
+    Slot,
+    is_foreign,
+    is_unchanged,
+)
 from spritz.frontend.torch.places import Variable, entries
 from spritz.structure import same_constant
 
 _WORD = 8
+
+SHARED_SAMPLES = 128
+"""The words of weights that are compared on every call, beyond each tensor's own share. A word takes about 1 ns."""
+_WORDS_PER_SAMPLE, _OWN_SAMPLES = 1024, (2, 16)
 
 
 class _AllMemory:
     __array_interface__ = {"data": (_WORD, True), "shape": (2**56,), "typestr": "u8", "version": 3}  # noqa: RUF012
 
 
-_read_words = np.asarray(_AllMemory()).take
+_default_dtype, _is_any_autocast_enabled = torch.get_default_dtype, torch._C._is_any_autocast_enabled
+_read_words = np.asarray(_AllMemory()).__getitem__
 
 
 def _word(address: int) -> int:
@@ -42,6 +60,13 @@ def _dict_version_offset() -> int | None:
     before = _word(id(probe) + offset)
     probe[0] = 1
     return offset if sys.version_info < (3, 13) and _word(id(probe) + offset) != before else None
+
+
+@cache
+def _length_offset() -> int | None:
+    """Where CPython keeps the length of a list or a dictionary."""
+    probes = [[0] * 37, dict.fromkeys(range(41))]
+    return object.__basicsize__ if all(_word(id(p) + object.__basicsize__) == len(p) for p in probes) else None
 
 
 @cache
@@ -77,15 +102,35 @@ def _span(array: Any) -> tuple[int, int]:
     return array.data_ptr(), array.data_ptr() + (last + 1) * array.element_size() * bool(array.numel())
 
 
-def _samples(tensor: torch.Tensor) -> list[int]:
-    """The addresses of two words of a weight, which most writes through ``.data`` change."""
+def _word_addresses(tensor: torch.Tensor) -> range:
+    """The aligned words of a weight that lie wholly within its storage."""
     if not tensor.is_cpu or not tensor.numel():
-        return []
+        return range(0)
     low, high = _span(tensor)
-    addresses = ((low + high) // 2, high - 1)
-    start, end = (tensor.untyped_storage().data_ptr() + n for n in (0, tensor.untyped_storage().nbytes()))
-    aligned = (min(address, end - _WORD) // _WORD * _WORD for address in addresses)
-    return [address for address in dict.fromkeys(aligned) if address >= start]
+    start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
+    first = low // _WORD * _WORD
+    return range(first if first >= start else first + _WORD, min(high, start + size - _WORD + 1), _WORD)
+
+
+def _samples(weights: Sequence[torch.Tensor]) -> list[int]:
+    """The addresses of words that show writes through ``.data``: all of small weights, and a spread of the others."""
+    addresses: list[int] = []
+    budget, (fewest, most) = SHARED_SAMPLES, _OWN_SAMPLES
+    for done, words in enumerate(spans := sorted(filter(None, map(_word_addresses, weights)), key=len)):
+        own = min(max(len(words) // _WORDS_PER_SAMPLE, fewest), most)
+        count = min(own + budget // (len(spans) - done), len(words))
+        budget -= max(count - own, 0)
+        addresses += (words[(len(words) - 1) * step // count] for step in range(count + 1) if step or count > fewest)
+    return addresses
+
+
+def _settings() -> tuple[Any, ...]:
+    """What PyTorch's operators read besides their operands."""
+    return torch.get_default_dtype(), torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+
+
+def _dictionary_of(space: Any) -> Any:
+    return gc.get_referents(vars(space))[0] if isinstance(space, type) else space
 
 
 def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -97,6 +142,20 @@ def _is_small(contents: Any) -> bool:
     return len(contents) <= 4096 if isinstance(contents, bytes) else 0 < len(getattr(contents, "items", ())) <= 64
 
 
+def _unmentioned(variables: Sequence[tuple[Cell | Entry, Any]], spaces: Sequence[Any], names: Set[str]) -> set[int]:
+    """By id, what is held only in attributes that the model's code does not name."""
+    attributes, mentioned = set(map(id, spaces)), set()
+    for slot, value in variables:
+        if (
+            isinstance(slot, Cell)
+            or id(slot.space) not in attributes
+            or slot.name in names
+            or slot.name in MODULE_ATTRIBUTES
+        ):
+            mentioned.add(id(value))
+    return {id(value) for _, value in variables} - mentioned
+
+
 class _Words:
     def __init__(self, addresses: Sequence[int]) -> None:
         self.positions = np.array(sorted(set(addresses)), np.intp) // _WORD - 1
@@ -104,75 +163,124 @@ class _Words:
 
 
 class Watch:
-    def __init__(self, weights: Sequence[torch.Tensor], slots: Mapping[Slot, Any], places: Sequence[Any]) -> None:
+    """`names` are those of the attributes that the model may have looked for, in objects and in `classes`."""
+
+    def __init__(
+        self,
+        weights: Sequence[torch.Tensor],
+        slots: Mapping[Slot, Any],
+        places: Sequence[Any],
+        classes: Sequence[type],
+        names: Set[str],
+    ) -> None:
         self.weights = [(tensor, _describe(tensor)) for tensor in weights]
         self.alive = [tensor.detach() for tensor in weights]  # They keep the watched memory allocated.
         self.spans = np.array([_span(tensor) for tensor in weights], np.uint64).reshape(-1, 2)
+        self.settings = _settings()
         changing = {place.key for place in places if isinstance(place, Variable)}
+        self.restless = {key for key, _ in changing}
         found: list[tuple[Cell | Entry, Any]] = []
         self.sealed = [(slot, old) for slot, old in slots.items() if isinstance(slot, Sealed) and _is_small(old)]
         self.lengths: list[tuple[Any, int]] = []
+        spaces: list[Any] = []
         for slot, old in slots.items():
             if isinstance(slot, Holder):
                 found += entries(slot.container, old)
-                is_state = any(key == id(slot.container) for key, _ in changing)
-                if isinstance(slot.container, list | dict) and not is_state:
+                if isinstance(slot.container, list | dict) and id(slot.container) not in self.restless:
                     self.lengths.append((slot.container, old.form.item_count))
+                if type(slot.container).__dictoffset__ and type(slot.container) is not OrderedDict:
+                    spaces.append(vars(slot.container))
+            elif isinstance(slot, Sealed) and isinstance(old, Contents):
+                self.lengths.append((slot.container, len(old.items)))
             elif isinstance(slot, Cell | Entry):
                 found.append((slot, old))
+        for cls in filterfalse(is_foreign, classes):
+            spaces.append(_dictionary_of(cls))
+            found += [(Entry(cls, name), value) for name, value in vars(cls).items() if name in names]
+        idle = _unmentioned(found, spaces, names)  # Such as a log that is filled between calls.
+        self.lengths = [
+            (container, length) for container, length in self.lengths if length or id(container) not in idle
+        ]
         self.variables = [(slot, old) for slot, old in found if Variable(slot).key not in changing]
-        self.samples = _Words([address for tensor in weights for address in _samples(tensor)])
-        self.restless = {key for key, _ in changing}
+        self.names = frozenset(names) - {name for _, name in changing}
+        self.spaces = [(space, self.names.intersection(space)) for space in spaces]
+        """Attributes, each with the names that it has. One more could hide another, or answer a ``hasattr``."""
+        self.samples = _Words(_samples(weights))
         self._arm()
 
     def _arm(self) -> None:
         """Sort what is watched into words of memory, and the rest."""
-        addresses, offset = [], _dict_version_offset()
+        addresses, version, length = [], _dict_version_offset(), _length_offset()
 
         def is_counted(space: Any) -> bool:
-            if offset is None or not isinstance(space, dict) or id(space) in self.restless:
+            space = _dictionary_of(space)
+            if version is None or not isinstance(space, dict) or id(space) in self.restless:
                 return False
-            addresses.append(id(space) + offset)
+            addresses.append(id(space) + version)
             return True
 
-        self.asked = [pair for pair in self.variables if not is_counted(getattr(pair[0], "space", None))]
-        self.measured = [pair for pair in self.lengths if pair[1] and not is_counted(pair[0])]
-        self.inspected = self.weights
+        def is_sized(container: Any) -> bool:
+            if is_counted(container):
+                return True
+            if length is None or not isinstance(container, list | dict):
+                return False
+            addresses.append(id(container) + length)
+            return True
+
+        asked = [pair for pair in self.variables if not is_counted(getattr(pair[0], "space", None))]
+        measured = [pair for pair in self.lengths if not is_sized(pair[0])]
+        searched = [pair for pair in self.spaces if not is_sized(pair[0])]
+        inspected = self.weights
         if offsets := _tensor_offsets():
-            self.inspected = []
+            inspected = []
             for tensor, _ in self.weights:
                 addresses += [tensor._cdata + offsets[0], tensor.untyped_storage()._cdata + offsets[3]]
                 if counter := _word(tensor._cdata + offsets[1]):
                     addresses.append(counter + offsets[2])
-        self.words = _Words(addresses)
+        rest = (asked, measured, searched, inspected)
+        self.armed = _Words(addresses), rest if any(rest) else None
 
-    def _holds(self, variables: Sequence[Any], lengths: Sequence[Any], weights: Sequence[Any]) -> bool:
+    def _holds(
+        self, variables: Sequence[Any], lengths: Sequence[Any], spaces: Sequence[Any], weights: Sequence[Any]
+    ) -> bool:
         for slot, old in variables:
             if (new := slot.read()) is not old and not same_constant(new, old):
                 return False
         for container, length in lengths:
             if len(container) != length:
                 return False
+        for space, names in spaces:
+            if self.names.intersection(space) != names:
+                return False
         return not weights or all(_describe(tensor) == description for tensor, description in weights)
 
+    def has_settings(self) -> bool:
+        dtype, autocast = self.settings
+        if autocast or _is_any_autocast_enabled():
+            return _settings() == self.settings
+        return _default_dtype() is dtype
+
     def is_current(self) -> bool:
-        words, samples = self.words, self.samples
+        (words, rest), samples = self.armed, self.samples
         if _read_words(words.positions).tobytes() != words.expected:
-            if not self._holds(self.variables, self.lengths, self.weights):
+            if not self._holds(self.variables, self.lengths, self.spaces, self.weights):
                 return False
             # Something else in a dictionary changed, as a script's globals do all the time.
             moved = set(words.positions[_read_words(words.positions) != np.frombuffer(words.expected, "u8")].tolist())
             offset = _dict_version_offset() or 0
             self.restless |= {(position + 1) * _WORD - offset for position in moved}
             self._arm()
-        if not self._holds(self.asked, self.measured, self.inspected):
+        if rest and not self._holds(*rest):
             return False
         if self.sealed and not all(is_unchanged(old, slot.read()) for slot, old in self.sealed):
             return False
-        return bool(_read_words(samples.positions).tobytes() == samples.expected)
+        if samples.expected and _read_words(samples.positions).tobytes() != samples.expected:
+            return False
+        return self.has_settings()
 
-    def checker(self) -> Callable[[], bool] | None:
-        return self.is_current if self.variables or self.weights or self.sealed else None
+    def checker(self) -> Callable[[], bool]:
+        is_watching = self.variables or self.lengths or self.weights or self.sealed
+        return self.is_current if is_watching else self.has_settings
 
     def holds(self, array: Any) -> bool:
         """Whether `array` lies among the memory of a weight."""

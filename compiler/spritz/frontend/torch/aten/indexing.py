@@ -149,6 +149,60 @@ def _scatter_reduce(
     return total / counts if is_float(x.dtype) else ops.apply("floordiv", total, counts)
 
 
+@lowers("index_reduce")
+def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, **options: bool) -> Tensor:
+    axis = source.axis(dim)
+    ops.same(x.builder, [source.shape[axis], *_vector(index).shape], "the index and the source")
+    spread = ops.compute(x.builder, source.shape, lambda *i: _vector(index).at(i[axis]))
+    return _scatter_reduce(x, dim, spread, source, reduce, **options)
+
+
+@lowers("embedding_bag", "contiguous")
+def _embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scales_gradients: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    weights: Tensor | None = None,
+    has_end: bool = False,
+    padding: int | None = None,
+) -> tuple[Tensor, None, None, None]:
+    """The other results are for the backward pass."""
+    graph, bags, starts = table.builder, offsets.shape[0] - int(has_end), ops.cast(offsets, INT64)
+    rows = ops.widen(ops.take(table, indices, negative=False))
+    rows = rows if weights is None else rows * ops.unsqueeze(ops.widen(weights), 1)
+
+    def is_ordered(k: ir.Expr) -> ir.Expr:
+        return ir.select(k.eq(0), starts.at(k).eq(0), starts.at(k - 1) <= starts.at(k)) & (starts.at(k) <= count)
+
+    def bag(i: ir.Expr) -> ir.Expr:
+        """Padding goes to a spare one."""
+        found = ops.fold("add", starts.shape, lambda k: ir.cast(starts.at(k) <= i, INT64)) - 1
+        if padding is None:
+            return found
+        return ir.select(indices.at(i).eq(padding % ops.capacity(table.shape[0])), ops.extent(bags), found)
+
+    count = ops.extent(indices.shape[0])
+    ops.require(graph, ops.fold("and", starts.shape, is_ordered), "offsets must rise from 0 within the input")
+    totals = ops.full(graph, [bags + 1, table.shape[1]], 0, rows.dtype)
+    reduce = ("sum", "mean", "amax")[mode]
+    totals = _index_reduce(totals, 0, ops.compute(graph, indices.shape, bag), rows, reduce, include_self=False)
+    return ops.cast(ops.narrow(totals, 0, 0, bags), table.dtype), None, None, None
+
+
+@lowers("fill_diagonal", scalars=True)
+def _fill_diagonal(x: Tensor, value: Any, wrap: bool = False) -> Tensor:
+    def element(*index: ir.Expr) -> ir.Expr:
+        row = index[0] % (ops.extent(x.shape[1]) + 1) if wrap and x.rank == 2 else index[0]
+        return ir.select(ir.all_of(row.eq(i) for i in index[1:]), fill.at(), x.at(*index))
+
+    x.axis(1)
+    fill = as_tensor(value, x.dtype)
+    return ops.compute(x.builder, x.shape, element)
+
+
 @lowers("masked_select")
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     shape = ops.broadcast_shape(x.builder, x.shape, mask.shape)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from spritz import ir, ops
+from spritz.frontend.torch.aten.packing import packed, padded
 from spritz.frontend.torch.aten.pointwise import multiply, pointwise
 from spritz.frontend.torch.aten.registry import lowers, promote_types, result_type
 from spritz.frontend.torch.tracer import Refusal
@@ -267,6 +268,7 @@ def _recurrent(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
+    lengths: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if train and dropout and layers > 1:
         raise Refusal("a recurrent layer with dropout is in training mode; call model.eval() before compiling")
@@ -280,14 +282,27 @@ def _recurrent(
         for direction in range(directions):
             number = layer * directions + direction
             step = _stepper(cell, weights[number * share : (number + 1) * share], has_biases)
-            output, last = ops.recur(step, x, [ops.pick(s, 0, number) for s in states], reverse=bool(direction))
+            output, last = ops.recur(step, x, [ops.pick(s, 0, number) for s in states], bool(direction), lengths)
             outputs.append(output)
             finals.append(last)
         x = ops.concat(outputs, 2)
     return ops.transpose(x, 0, 1) if batch_first else x, *(ops.stack(parts) for parts in zip(*finals, strict=True))
 
 
+def _recurrent_on_packed(
+    cell: Cell, data: Tensor, batch_sizes: Tensor, state: Any, *options: Any
+) -> tuple[Tensor, ...]:
+    batch = (state if isinstance(state, Tensor) else state[0]).shape[1]
+    x, lengths = padded(data, batch_sizes, batch_sizes.shape[0], batch)
+    weights, has_biases, layers, dropout, train, bidirectional = options
+    outputs, *finals = _recurrent(
+        cell, x, state, weights, has_biases, layers, dropout, train, bidirectional, False, lengths
+    )
+    return packed(outputs, batch_sizes, data.shape[0]), *finals
+
+
 for _name, _cell in _CELLS.items():
+    lowers(f"{_name}.data", "unknown")(partial(_recurrent_on_packed, _cell))
     lowers(f"{_name}_cell", "contiguous")(partial(_one_step, _cell))
     lowers(f"{_name}.input", "unknown")(partial(_recurrent, _cell))
 

@@ -11,6 +11,7 @@ from spritz import ir, ops
 from spritz.frontend.torch.aten.pointwise import power
 from spritz.frontend.torch.aten.registry import LOWERINGS, along_axis, as_tensor, chosen, floating, lowers, result_type
 from spritz.frontend.torch.scalars import dim_of, expr_of, known
+from spritz.frontend.torch.tracer import Refusal
 from spritz.ir import BOOL, INT64
 from spritz.ir.value import is_float
 from spritz.ops import Tensor, formulas
@@ -171,6 +172,48 @@ def _median(x: Tensor) -> Tensor:
     ops.require(x.builder, count > 0, "median() of no elements")
     has_nan = formulas.is_nan(ordered.read(count - 1))
     return ops.scalar(x.builder, ordered.at(ir.select(has_nan, count - 1, (count - 1) // 2)))
+
+
+@lowers("median.dim", "unknown")
+def _median_along(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
+    """The lower of two middle elements, or the first NaN."""
+    vector = x if x.rank else ops.unsqueeze(x, 0)
+    size = ops.extent(vector.shape[dim])
+    x.builder.check(size > 0, "IndexError", "median() of no elements")
+    numbers = _total("add", ~ops.elementwise(formulas.is_nan, vector), dim, True)
+    rank = ops.elementwise(lambda count: ir.select(count < size, count, (size - 1) // 2), numbers)
+    found = [ops.take_along(part, rank, dim) for part in ops.sort(vector, dim)]
+    return tuple(part if keepdim and x.rank else ops.squeeze(part, dim) for part in found)
+
+
+def _groups(flat: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For stretches of equal elements: their values, the stretch of each element, and their lengths."""
+    graph = flat.builder
+    begins = ops.compute(graph, flat.shape, lambda i: i.eq(0) | flat.read(i).ne(flat.read(i - 1)))
+    starts = ops.true_positions(begins)
+
+    def length(k: ir.Expr) -> ir.Expr:
+        is_last = (k + 1).eq(ops.extent(starts.shape[0]))
+        return ir.select(is_last, ops.extent(flat.shape[0]), starts.at(k + 1)) - starts.at(k)
+
+    values = ops.compute(graph, starts.shape, lambda k: flat.at(starts.at(k)))
+    return values, ops.cumulative("add", ops.cast(begins, INT64), 0) - 1, ops.compute(graph, starts.shape, length)
+
+
+@lowers("unique_consecutive", "unknown")
+def _unique_consecutive(x: Tensor, inverse: bool = False, counts: bool = False, dim: Any = None) -> tuple[Tensor, ...]:
+    if dim is not None and x.rank != 1:
+        raise Refusal("unique slices are not supported; encode each as one number")
+    values, members, lengths = _groups(ops.reshape(x, [-1]))
+    return values, ops.reshape(members, x.shape), lengths
+
+
+@lowers("_unique2", "unknown")
+def _unique(x: Tensor, *options: bool) -> tuple[Tensor, ...]:
+    ordered, origins = ops.sort(ops.reshape(x, [-1]), 0)
+    values, members, lengths = _groups(ordered)
+    inverse = ops.update(members, origins.shape, lambda i: ([origins.at(i)], members.at(i)))
+    return values, ops.reshape(inverse, x.shape), lengths
 
 
 @along_axis
