@@ -45,7 +45,7 @@ class _AllMemory:
 
 
 _default_dtype, _is_any_autocast_enabled = torch.get_default_dtype, torch._C._is_any_autocast_enabled
-_read_words = np.asarray(_AllMemory()).__getitem__
+_read_words = np.asarray(_AllMemory()).take
 
 
 def _word(address: int) -> int:
