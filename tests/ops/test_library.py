@@ -127,6 +127,14 @@ def test_sorting_is_stable_and_nan_is_greatest(length, descending, spare, target
     np.testing.assert_array_equal(got, order[:, :count])
 
 
+@pytest.mark.parametrize("choices", [[np.nan, np.inf, 1], [3, 2, 1], [-np.inf] * 3])
+def test_top_k_of_a_long_axis_takes_the_first_of_equals(choices):
+    x = rng.choice(np.float32([*choices, -np.inf]), (2, 1301), p=[0.001, 0.001, 0.01, 0.988])
+    x[1, -1] = choices[0]
+    order = np.argsort(-np.nan_to_num(x, nan=99, posinf=50, neginf=-50), kind="stable")
+    np.testing.assert_array_equal(run(lambda x: ops.top_k(x, 5, 1)[1], x), order[:, :5])
+
+
 def test_top_k_reaches_the_nans_last():
     x = np.float32([np.nan] * 40 + [1, np.inf])
     assert run(lambda x: ops.top_k(x, 4, largest=False)[1], x).tolist() == [40, 41, 0, 1]
@@ -145,7 +153,7 @@ def test_code_does_not_grow_with_length(function):
         function(ops.wrap(b, b.input(ir.Type(ir.FLOAT32, (length,)))))
         return len(list(b.main.walk()))
 
-    assert operations(100) == operations(10**7)
+    assert operations(10**4) == operations(10**7)
 
 
 def test_argmax_takes_the_first_tie_or_nan():

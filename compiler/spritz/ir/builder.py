@@ -99,10 +99,15 @@ class Builder:
         return region
 
     def branch(
-        self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Callable[[], Sequence[Value]],
+        *,
+        usually: bool = False,
     ) -> list[Value]:
         arms = self.region_of([], then), self.region_of([], otherwise)
-        return self.emit(If([Value(result.type) for result in arms[0].results], condition, *arms))
+        return self.emit(If([Value(result.type) for result in arms[0].results], condition, *arms, usually))
 
     def loop(
         self,

@@ -138,6 +138,8 @@ class If(Op):
     condition: Value
     then: Region
     otherwise: Region
+    usually: bool = False
+    """Whether the condition nearly always holds. It only guides estimates of cost."""
 
     @property
     def regions(self) -> Sequence[Region]:

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 
 from spritz import ir
 from spritz.ir import BOOL, INT64, Const, Expr, Value
+from spritz.ir.index import ceil_div
 from spritz.ir.scalar import identity
 from spritz.ops import formulas
 from spritz.ops.indexing import take
 from spritz.ops.pointwise import cast, empty, full, widen
-from spritz.ops.reductions import reduce
+from spritz.ops.reductions import arg_extreme, reduce
 from spritz.ops.size import Dim, ShapeError, capacity, dimension, extent, require
 from spritz.ops.tensor import Tensor, compute, fold, replaced, update, working_dtype, wrap
 from spritz.ops.views import flip, index_at, narrow, place, reshape, stack
 
 _SHORT = 32  # Up to here, comparing all pairs is faster than a loop.
+_BLOCK = 64
 
 
 def cumulative(combiner: str, x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
@@ -113,19 +115,11 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, T
     return _with_values(x, order(_keys(x), axis, descending), axis)
 
 
-def top_k(x: Tensor, count: Dim, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The first `count` of `sort`."""
-    builder, axis = x.builder, x.axis(axis)
-    dim, room = x.shape[axis], capacity(x.shape[axis])
-    require(
-        builder,
-        (extent(count) >= 0) & (extent(count) <= extent(dim)),
-        f"{x} has no top {count} on axis {axis}",
-    )
-    if capacity(count) > 2 * _SHORT or room <= _SHORT or not capacity(count):
-        return _with_values(x, narrow(sort(x, axis, largest)[1], axis, 0, count), axis)
-    keys, combiner = _keys(x), "max" if largest else "min"
-    one, shape = replaced(x.shape, axis, 1), replaced(x.shape, axis, count)
+def _pick_in_turn(keys: Tensor, count: Dim, axis: int, largest: bool) -> Tensor:
+    """The positions of the first `count` of `sort`, with two passes over the axis for each."""
+    builder, dim, room = keys.builder, keys.shape[axis], capacity(keys.shape[axis])
+    combiner = "max" if largest else "min"
+    one, shape = replaced(keys.shape, axis, 1), replaced(keys.shape, axis, count)
 
     def pick_next(step: Value, carried: Value) -> list[Value]:
         chosen, turn = wrap(builder, carried, shape), ir.load(step)
@@ -151,7 +145,48 @@ def top_k(x: Tensor, count: Dim, axis: int = -1, largest: bool = True) -> tuple[
 
     blank = full(builder, shape, 0, INT64)
     (positions,) = builder.repeat(builder.scalar(extent(count)), [blank.value], pick_next)
-    return _with_values(x, wrap(builder, positions, shape), axis)
+    return wrap(builder, positions, shape)
+
+
+def _among_best_blocks(keys: Tensor, count: int, axis: int) -> Tensor:
+    """The positions of the `count` largest, which lie in the `count` blocks with the largest maxima."""
+    builder, room = keys.builder, capacity(keys.shape[axis])
+    lowest = Const(identity("max", keys.dtype), keys.dtype)
+
+    def padded(index: Sequence[Expr], position: Expr) -> Expr:
+        return ir.select(position < room, keys.at(*replaced(index, axis, position)), lowest)
+
+    def peak(*index: Expr) -> Expr:
+        return ir.reduce("max", [_BLOCK], lambda k: padded(index, index[axis] * _BLOCK + k))
+
+    peaks = compute(builder, replaced(keys.shape, axis, ceil_div(room, _BLOCK)), peak)
+    # In their own order, so that the first of equal elements still wins.
+    blocks, _ = sort(_pick_in_turn(peaks, count, axis, True), axis)
+
+    def origin(index: Sequence[Expr], at: Expr) -> Expr:
+        return blocks.at(*replaced(index, axis, at // _BLOCK)) * _BLOCK + at % _BLOCK
+
+    kept = compute(builder, replaced(keys.shape, axis, count * _BLOCK), lambda *i: padded(i, origin(i, i[axis])))
+    chosen = _pick_in_turn(kept, count, axis, True)
+    return compute(builder, chosen.shape, lambda *index: origin(index, chosen.at(*index)))
+
+
+def top_k(x: Tensor, count: Dim, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The first `count` of `sort`."""
+    builder, axis = x.builder, x.axis(axis)
+    dim, room = x.shape[axis], capacity(x.shape[axis])
+    require(
+        builder,
+        (extent(count) >= 0) & (extent(count) <= extent(dim)),
+        f"{x} has no top {count} on axis {axis}",
+    )
+    if count == 1 and largest and x.dtype != BOOL:
+        return reduce("max", x, [axis], True), arg_extreme("max", x, axis, True)
+    if capacity(count) > 2 * _SHORT or room <= _SHORT or not capacity(count):
+        return _with_values(x, narrow(sort(x, axis, largest)[1], axis, 0, count), axis)
+    if largest and isinstance(dim, int) and isinstance(count, int) and room >= 4 * count * _BLOCK:
+        return _with_values(x, _among_best_blocks(_keys(x), count, axis), axis)
+    return _with_values(x, _pick_in_turn(_keys(x), count, axis, largest), axis)
 
 
 def true_positions(mask: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ class _Batched:
         def plain() -> list[Value]:
             return self.builder.call(self.call.function, self.call.args, [r.type for r in self.call.results])
 
-        return self.builder.branch(walked["ok"], partial(self._evaluate, walked, rows), plain)
+        return self.builder.branch(walked["ok"], partial(self._evaluate, walked, rows), plain, usually=True)
 
     def _table(self, type: Type) -> Value:
         return self.builder.empty(Type(type.dtype, (self.capacity, *type.shape)))

@@ -251,7 +251,7 @@ class _Row:
 
         def unless_beaten(bound: Expr, state: Sequence[Value], visit: Callable[[], Sequence[Value]]) -> list[Value]:
             is_beaten = bound < load(state[0]) * search.sign
-            return builder.branch(builder.scalar(is_beaten), lambda: state, visit)
+            return builder.branch(builder.scalar(is_beaten), lambda: state, visit, usually=True)
 
         def each_block(block: Value, *state: Value) -> list[Value]:
             def each_column(offset: Value, *state: Value) -> list[Value]:

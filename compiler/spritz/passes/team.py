@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from spritz.ir.cost import Extents, cycles, points, touched_bytes, traffic
-from spritz.ir.graph import Compute, Graph, Loop, Op
+from spritz.ir.graph import Compute, Graph, If, Loop, Op
 from spritz.ir.index import ceil_div
 from spritz.ir.value import Value
 
@@ -68,7 +68,8 @@ def counted(ops: Sequence[Op], times: float = 1, parallel: list[tuple[Work, int]
         elif isinstance(op, Loop) and op.parallel and parallel is not None:
             parallel.append((counted(op.body.ops, times), trips))
         else:
-            work += (entry for region in op.regions for entry in counted(region.ops, times * trips, parallel))
+            regions = [op.then] if isinstance(op, If) and op.usually else op.regions
+            work += (entry for region in regions for entry in counted(region.ops, times * trips, parallel))
     return work
 
 

@@ -24,6 +24,7 @@ LIMIT = 2**31
 
 _KEPT_SHARE = 7 / 8
 _TRIMS_PER_LIMIT = 128  # Listing a full cache takes longer than a build, so few builds do it.
+_ATTEMPTS = 4  # Another process may trim a file away just before it is read.
 _ABANDONED_AFTER = 24 * 3600
 _SCRATCH = "spritz-building-"
 _OWN_FILE = re.compile(r"spritz-[0-9a-f]{32}\.\w+")
@@ -39,16 +40,18 @@ def cached(
     """`read` of the file for `key`, which `make` writes if there is none. It appears whole or not at all."""
     digest = hashlib.sha256("\0".join(key).encode()).hexdigest()[:32]
     path = cache_folder() / f"spritz-{digest}{suffix}"
-    with suppress(OSError):  # It is missing, or the cache is read-only.
-        os.utime(path)
-    if os.path.exists(path):
+    attempts = 0
+    while True:
+        if not os.path.exists(path):
+            _add(path, make, draw=int(digest, 16) / 16 ** len(digest))
+        with suppress(OSError):  # The cache may be read-only.
+            os.utime(path)
         try:
             return read(path)
         except (OSError, ToolchainError):
-            if path.exists():  # Otherwise another process has just trimmed it away.
+            attempts += 1
+            if attempts == _ATTEMPTS:
                 raise
-    _add(path, make, draw=int(digest, 16) / 16 ** len(digest))
-    return read(path)
 
 
 def _add(path: Path, make: Callable[[Path], None], draw: float) -> None:
