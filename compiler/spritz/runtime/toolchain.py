@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import os
 import shlex
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
 from spritz.errors import ToolchainError
+from spritz.runtime.cache import cached
 
 _FLAGS = (
     "-O2", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno",
@@ -23,27 +20,6 @@ _FLAGS = (
     "-fno-delete-null-pointer-checks",  # GCC 12 rebases addresses on zero, then drops the kernel as undefined.
     "-fno-schedule-insns2",  # Loads out of address order defeat the hardware's prefetcher.
 )  # fmt: skip
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("SPRITZ_CACHE") or platformdirs.user_cache_dir("spritz")).absolute()
-
-
-def cached(key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
-    """The file for `key`, which `make` writes if there is none. It appears whole or not at all."""
-    path = cache_folder() / (hashlib.sha256("\0".join(key).encode()).hexdigest()[:32] + suffix)
-    if not path.exists():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            scratch = tempfile.TemporaryDirectory(prefix="building-", dir=path.parent)
-        except OSError as error:
-            raise ToolchainError(f"cannot write to the cache: {error}. Set SPRITZ_CACHE to a folder") from None
-        with scratch as folder:
-            make(unfinished := Path(folder) / path.name)
-            with unfinished.open("rb") as file:
-                os.fsync(file.fileno())
-            unfinished.replace(path)
-    return path
 
 
 @cache
@@ -66,7 +42,10 @@ def load_library(source: str, flags: Sequence[str] = (), machine: str = "", lang
         if done.returncode:
             raise ToolchainError(f"{shlex.join(compiler)} failed:\n{done.stderr[:4000]}")
 
-    path = cached([source, *command, version, machine], ".so", build)
+    return cached([source, *command, version, machine], ".so", build, _open_library)
+
+
+def _open_library(path: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spritz.errors import SpritzError
-from spritz.runtime.toolchain import cache_folder
+from spritz.runtime.cache import cache_folder
 
 FORMAT_VERSION = 1
 _APPLICATION = int.from_bytes(b"Sprz")
