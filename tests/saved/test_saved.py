@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from spritz import ir, ops, saved
-from spritz.errors import CapacityError
+from spritz.errors import CapacityError, UnsupportedError
 from spritz.ir.expr import loads
 from spritz.ir.value import DTYPES
 
@@ -198,3 +198,12 @@ def test_a_forged_program_is_refused_or_sound(path, rounds):
             with contextlib.suppress(IndexError, RecursionError, CapacityError):
                 ir.interpret(graph, INPUTS, assert_within_bounds)
     assert 0 < accepted < rounds / 2
+
+
+def test_a_program_that_could_not_be_read_back_is_not_saved(path):
+    before, builder = path.read_bytes(), ir.Builder()
+    numbers = builder.input(ir.Type(ir.INT64, (1100,)))
+    total = builder.scalar(ir.index.linear([(ir.load(numbers, (n,)), 1) for n in range(1100)], 0))
+    with pytest.raises(UnsupportedError, match="more than 1024 terms"):
+        saved.write(path, builder.finish([total]), {})
+    assert path.read_bytes() == before

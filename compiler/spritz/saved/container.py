@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from spritz.errors import SpritzError
+from spritz.errors import SpritzError, UnsupportedError
 from spritz.files import replacing
 from spritz.ir import Graph, verify
 from spritz.saved.decoder import decode
@@ -35,6 +35,10 @@ def write(path: str | os.PathLike[str], graph: Graph, signature: Mapping[str, An
     description, arrays = encode(graph)
     # As plain integers, because safetensors does not know every dtype. It aligns them by their width.
     weights = {str(n): np.ascontiguousarray(a).reshape(-1).view(f"u{a.itemsize}") for n, a in enumerate(arrays)}
+    try:
+        decode(description, [weight.data for weight in weights.values()])
+    except ValueError as error:
+        raise UnsupportedError(f"the program is past the limits of a saved one: {error}") from None
     sums = [zlib.crc32(weight.data) for weight in weights.values()]
     program = json.dumps({"graph": description, "signature": signature, "checksums": sums}, separators=(",", ":"))
     metadata = {

@@ -154,7 +154,8 @@ class _Decoder:
                 return ir.load(self.use(source), args)
             case ["linear", coefficients, offset], _ if all(arg.dtype == INT64 for arg in args):
                 total = linear(zip(args, map(_integer, coefficients), strict=True), _integer(offset))
-                _integer(len(total.args) if isinstance(total, Linear) else 0, 0, _MAX_TERMS)
+                if isinstance(total, Linear) and len(total.args) > _MAX_TERMS:
+                    raise ValueError(f"a sum of integers has more than {_MAX_TERMS} terms")
                 return total
             case ["reduce", str(combiner), extents], [body]:
                 return ir.reduce(combiner, _extents(extents, 2, _MAX_POINTS // points), lambda *index: body)
