@@ -254,3 +254,64 @@ def test_local_functions_take_attributes(parse, agree):
         Leak <slope: float = 0.25> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }""")
     onnx.checker.check_model(model)
     agree(model, [X])
+
+
+def test_keepdims_is_ignored_beside_a_size_as_the_specification_says(parse):
+    model = parse("""g (float[2,3] x) => (float[1,3] y) <int64 one = {1}> {
+        rows = SplitToSequence<keepdims = 0>(x, one)
+        y = SequenceAt(rows, one)
+    }""")
+    np.testing.assert_array_equal(spritz.compile(model, target="interpreter")(X)[0], X[1:], strict=True)
+
+
+def test_a_loop_over_an_empty_input_need_not_fit_it(parse, agree):
+    model = parse("""g (float[?] x) => (float y, float[?] seen) <float start = {7}> {
+        items = SplitToSequence<keepdims = 0>(x)
+        count = SequenceLength(items)
+        y, seen = Loop(count, "", start) <body = b (int64 i, bool go, float a) => (bool go2, float sum, float item) {
+            go2 = Identity(go)
+            item = SequenceAt(items, i)
+            sum = Add(a, item)
+        }>
+    }""")
+    agree(model, [X[0]], [X[0, :0]])
+
+
+def test_tensors_of_uneven_sizes_cannot_be_stacked(parse, agree, target):
+    model = parse("""g (float[?] x, int64[?] sizes) => (float[?,?] y) {
+        parts = SplitToSequence(x, sizes)
+        y = ConcatFromSequence<axis = 1, new_axis = 1>(parts)
+    }""")
+    program = agree(model, (X.ravel(), [2, 2, 2]), (X.ravel(), [3, 3]), target=target, dynamic={"sizes": 0})
+    with pytest.raises(RuntimeError, match="differ in size"):
+        program(X.ravel(), np.array([2, 4]))
+    with pytest.raises(RuntimeError, match="do not split"):
+        program(X.ravel(), np.array([2, 2]))
+
+
+ABSENT = """g (float[?] x) => (float[?] y) <float zero = {0}> {
+    total = ReduceSum<keepdims = 0>(x)
+    c = Greater(total, zero)
+    maybe = If(c) <then_branch = a () => (t) { t = %s(x) }, else_branch = b () => (u) { u = %s }>
+    y = %s(maybe)
+}"""
+
+
+@pytest.mark.parametrize(
+    "nodes", [("Optional", "Optional()", "OptionalGetElement"), ("Identity", "Identity(zero)", "Abs")]
+)
+def test_reading_a_value_that_a_branch_left_out_is_an_error(parse, target, nodes):
+    program, x = spritz.compile(parse(ABSENT % nodes), target=target), np.ones(100, np.float32)
+    np.testing.assert_array_equal(program(x), [x])
+    with pytest.raises(ValueError, match="empty optional"):
+        program(-x)
+
+
+def test_a_first_trip_that_changes_a_rank_may_be_the_last(parse, agree, target):
+    model = parse("""g (float[2,3] x, int64 n, int64 stop) => (float[2,3] y) <float start = {1}, bool yes = {1}> {
+        y = Loop(n, yes, start) <body = b (int64 i, bool go, a) => (bool more, c) {
+            more = Less(i, stop)
+            c = Add(a, x)
+        }>
+    }""")
+    agree(model, (X, 1, 9), (X, 4, 9), (X, 4, 0), (X, 4, 2), target=target)

@@ -15,7 +15,7 @@ from onnx.defs import OpSchema
 
 from spritz import ir, ops
 from spritz.errors import UnsupportedError, VerificationError
-from spritz.frontend.onnx.lists import Datum, tensors_of
+from spritz.frontend.onnx.datum import Datum, Maybe, tensors_of
 from spritz.frontend.onnx.model import Model
 from spritz.frontend.onnx.node import HANDLERS, Context, NeedsValues, Node
 from spritz.frontend.onnx.protos import (
@@ -30,6 +30,7 @@ from spritz.limits import label
 from spritz.ops import ShapeError, Tensor
 
 _REBUILDS, _SPARE_NODES = 32, 10_000
+_PASS_OPTIONALS_ON = ("Identity", "Loop", "OptionalHasElement")
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def convert(model: Model, arguments: Mapping[str, Argument], room: int, lengths_
     """
     fixed: dict[str, ir.Value] = {}
     while True:
-        context = Context(room, _REBUILDS * model.node_count + _SPARE_NODES, lengths_vary)
+        context = Context(room, _REBUILDS * model.node_count + _SPARE_NODES, lengths_vary, model.proto.producer_name)
         inputs = {}
         for name, argument in arguments.items():
             x = ops.wrap(context.builder, fixed.get(name, argument.value), argument.shape)
@@ -187,6 +188,8 @@ class _Scope:
         if schema.name == "Constant" and "value" in attributes and not self.origin:
             return [ops.wrap(self.context.builder, self.model.constant(attributes["value"].t, proto.output[0]))]
         attributes = _default_attributes(schema) | attributes
+        if schema.name not in _PASS_OPTIONALS_ON:
+            inputs = [x.get() if isinstance(x, Maybe) else x for x in inputs]
         if schema.domain or schema.name not in HANDLERS:
             resolved = NodeProto(op_type=proto.op_type, output=proto.output)
             resolved.input.extend("" if x is None else name for name, x in zip(proto.input, inputs, strict=True))

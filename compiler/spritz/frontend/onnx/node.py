@@ -11,8 +11,8 @@ import onnx
 
 from spritz import ir, ops
 from spritz.errors import UnsupportedError
+from spritz.frontend.onnx.datum import Datum
 from spritz.frontend.onnx.folding import SHAPE_LIKE, FoldingBuilder
-from spritz.frontend.onnx.lists import Datum
 from spritz.frontend.onnx.protos import check_size
 from spritz.ir import INT64, Const, Expr, Value
 from spritz.ir.expr import loads, reductions
@@ -52,6 +52,8 @@ class Context:
     """How many more nodes may be converted. A region is built again whenever a size in it turns out to vary."""
     lengths_vary: bool
     """Whether inputs have been fixed so often that a single length is better left to run time."""
+    producer: str
+    """The tool that wrote the model."""
     builder: FoldingBuilder = field(default_factory=FoldingBuilder)
     inputs: dict[Value, str] = field(default_factory=dict)
     fallbacks: list[Value] = field(default_factory=list)
@@ -145,11 +147,12 @@ class Node:
         unknown = sum(not isinstance(element, Const) for element in elements)
         if not unknown or (unknown == 1 and self.context.lengths_vary):
             return elements
-        if x.value in self.builder.steady or self._is_held_by_inputs(x.value):
+        if x.value in self.builder.steady or self.is_held_by_inputs(x.value):
             return [Const(number, x.dtype) for number in self.array(x).reshape(-1)]
         return elements
 
-    def _is_held_by_inputs(self, value: Value) -> bool:
+    def is_held_by_inputs(self, value: Value) -> bool:
+        """Whether `value` is a setting in small inputs, give or take some arithmetic, and not a measure of data."""
         steps, roots = self.builder.ancestry([value])
         measures_data = any(not isinstance(op, ir.Compute) or reductions(op.expressions()) for op in steps)
         from_integers = value in roots or not any(is_float(root.dtype) for root in roots)

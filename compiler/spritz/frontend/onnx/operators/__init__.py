@@ -5,6 +5,7 @@ from spritz.frontend.onnx.operators import (
     images,
     indexing,
     layers,
+    optionals,
     pointwise,
     quantized,
     recurrent,
@@ -16,6 +17,6 @@ from spritz.frontend.onnx.operators import (
 )
 
 __all__ = [
-    "control", "images", "indexing", "layers", "pointwise", "quantized", "recurrent", "reductions",
+    "control", "images", "indexing", "layers", "optionals", "pointwise", "quantized", "recurrent", "reductions",
     "selection", "sequences", "shapes", "spectral",
 ]  # fmt: skip

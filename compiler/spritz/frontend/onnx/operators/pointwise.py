@@ -10,7 +10,7 @@ import numpy as np
 
 from spritz import ir, ops
 from spritz.errors import UnsupportedError
-from spritz.frontend.onnx.lists import Datum
+from spritz.frontend.onnx.datum import Datum
 from spritz.frontend.onnx.node import Node, handles
 from spritz.frontend.onnx.protos import dtype_of
 from spritz.ir import BOOL, FLOAT64, Expr
@@ -164,14 +164,9 @@ def bit_cast(node: Node, x: Tensor) -> Tensor:
     return ops.cast(x, dtype)
 
 
-@handles("Identity", "OptionalGetElement")
+@handles("Identity")
 def identity(node: Node, x: Datum) -> Datum:
     return x
-
-
-@handles("OptionalHasElement")
-def has_element(node: Node, x: Tensor | None = None) -> Tensor:
-    return ops.constant(node.builder, x is not None)
 
 
 @handles("Dropout")
