@@ -38,6 +38,12 @@ class _Version:
     executable: Executable | None = None
     calls: dict[Arrays, Call] = field(default_factory=dict)
 
+    def is_current(self) -> bool:
+        return self.specialisation.is_current is None or self.specialisation.is_current()
+
+    def is_fresh(self) -> bool:
+        return (self.specialisation.is_fresh or self.is_current)()
+
     @property
     def padded_size(self) -> int:
         """The elements that its dynamic arguments have room for."""
@@ -149,7 +155,9 @@ class Program:
         with _compiling:
             self._drop_stale()
             self._newest()
-            save(path, self.specialisations)
+            # A loaded program has no settings to choose by.
+            current = [version.specialisation for version in self._versions if version.is_current()]
+            save(path, current or self.specialisations)
 
     def _newest(self) -> _Version:
         if not self._versions:
@@ -203,14 +211,13 @@ class Program:
         self._calls = tuple(call for version in ordered for call in version.calls.values())
 
     def _drop_stale(self) -> None:
-        checks = [(version, version.specialisation.is_current) for version in self._versions]
-        self._keep([version for version, is_current in checks if is_current is None or is_current()])
+        self._keep([version for version in self._versions if version.is_fresh()])
 
     def _version_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Version:
         self._drop_stale()
         arrays, _ = self._arrays_for(args, kwargs)
         for version in self._versions:
-            if Reader(version.specialisation, arrays).accepts(args, kwargs):
+            if version.is_current() and Reader(version.specialisation, arrays).accepts(args, kwargs):
                 return version
         version = _Version(self._specialise(args, kwargs))
         if not Reader(version.specialisation, arrays).accepts(args, kwargs):

@@ -49,6 +49,8 @@ class Specialisation:
     """Whether an array shares memory with what was captured as a constant."""
     exceptions: Mapping[str, Exception] = field(default_factory=dict)
     """The model's own exceptions, by the message of the check that stands for each."""
+    is_fresh: Callable[[], bool] | None = None
+    """`is_current`, apart from settings that callers switch back and forth, such as autocast."""
 
 
 class Source(ABC):

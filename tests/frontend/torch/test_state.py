@@ -258,6 +258,8 @@ CHANGES = {
     "in place": lambda model: model.layer.weight[0, 0].add_(1),
     "through data": lambda model: model.layer.weight.data.mul_(2),
     "data replaced": lambda model: setattr(model.layer.bias, "data", randn(3)),
+    "data transposed": lambda model: setattr(model.layer.weight, "data", model.layer.weight.data.T),
+    "data cut short": lambda model: setattr(model.layer.bias, "data", model.layer.bias.data[:1]),
     "parameter replaced": lambda model: setattr(model.layer, "bias", nn.Parameter(randn(3))),
     "module replaced": lambda model: setattr(model, "layer", nn.Linear(3, 3)),
     "attribute": lambda model: setattr(model, "scale", 3.0),
@@ -312,11 +314,30 @@ def test_the_default_dtype_and_autocast():
     with torch.autocast("cpu"):
         assert_same(program(X), model(X))
     assert_same(program(X), model(X))
+    assert len(program.specialisations) == 2
     torch.set_default_dtype(torch.float64)
     try:
         assert_same(program(X), model(X))
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_a_program_compiled_under_autocast_can_be_saved_outside_it(tmp_path):
+    model = nn.Linear(3, 3)
+    with torch.autocast("cpu"):
+        program, want = agrees(model, X), model(X)
+    program.save(tmp_path / "model.spritz")
+    assert_same(spritz.load(tmp_path / "model.spritz", target="interpreter")(X), want)
+
+
+def test_a_weight_that_autocast_converts_on_two_paths():
+    layer = nn.Linear(3, 3)
+
+    def model(x):
+        with torch.autocast("cpu"):
+            return layer(layer(x) if x.sum() > 0 else x)
+
+    agrees(model, *SIGNS)
 
 
 def test_any_write_through_data_to_a_small_model():

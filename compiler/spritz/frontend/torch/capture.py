@@ -185,7 +185,9 @@ class Capture:
         }
         classes = [value for value in seen if issubclass(type(value), type)]
         watch = Watch(weights, slots, list(places.values()), classes, self.tracer.names)
-        return Specialisation(described, graph, dict(places), watch.checker(), watch.holds, self.tracer.exceptions)
+        return Specialisation(
+            described, graph, dict(places), watch.checker(), watch.holds, self.tracer.exceptions, watch.is_fresh
+        )
 
 
 def merge_duplicates(arguments: Container, leaves: dict[int, Any]) -> tuple[Container, dict[int, Any]]:

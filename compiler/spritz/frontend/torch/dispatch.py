@@ -30,13 +30,15 @@ _RANDOM = "random numbers cannot be captured; draw them outside the model and pa
 def capturing() -> Iterator[None]:
     """Below autograd, composite operators such as ``linear`` and ``lstm`` are not yet taken apart. The fast
     path of attention layers is one opaque operator for what their Python spells out."""
-    had_fast_path = torch.backends.mha.get_fastpath_enabled()
+    had_fast_path, had_cache = torch.backends.mha.get_fastpath_enabled(), torch.is_autocast_cache_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
+    torch.set_autocast_cache_enabled(False)  # A weight that it converted would outlive its region, or the capture.
     try:
         with torch.no_grad(), torch._C._AutoDispatchBelowADInplaceOrView(), _Mode():
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(had_fast_path)
+        torch.set_autocast_cache_enabled(had_cache)
 
 
 class _Mode(TorchDispatchMode):

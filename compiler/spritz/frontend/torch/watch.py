@@ -34,6 +34,7 @@ from spritz.frontend.torch.places import Variable, entries
 from spritz.structure import same_constant
 
 _WORD = 8
+_INLINE_RANK = 5  # A tensor with more dimensions keeps its strides elsewhere.
 
 SHARED_SAMPLES = 128
 """The words of weights that are compared on every call, beyond each tensor's own share. A word takes about 1 ns."""
@@ -94,6 +95,28 @@ def _tensor_offsets() -> tuple[int, int, int, int] | None:
     return None if version is None else (in_tensor, counter, version, data)
 
 
+@cache
+def _layout_offsets() -> tuple[int, int, int] | None:
+    """In a TensorImpl: the number of elements, the offset in the storage, and the first stride."""
+    probe = torch.zeros(4096, device="cpu").as_strided((7, 11), (101, 3), 59)
+    words = [_word(probe._cdata + at) for at in range(0, 160, _WORD)]
+    if any(words.count(value) != 1 for value in (77, 59, 101)):
+        return None
+    return words.index(77) * _WORD, words.index(59) * _WORD, words.index(101) * _WORD
+
+
+def _tensor_words(tensor: torch.Tensor) -> list[int] | None:
+    """The addresses of what `_describe` sees. ``weight.data = weight.data.T`` changes only the layout."""
+    offsets, layout = _tensor_offsets(), _layout_offsets()
+    if offsets is None or layout is None or tensor.dim() > _INLINE_RANK:
+        return None
+    (storage, counter, version, data), (count, start, stride), base = offsets, layout, tensor._cdata
+    # Where dimensions trade places two strides change, so the last need not be read.
+    strides = (stride + axis * _WORD for axis in range(max(tensor.dim() - 1, 1)))
+    addresses = [tensor.untyped_storage()._cdata + data, *(base + at for at in (storage, count, start, *strides))]
+    return [*addresses, _word(base + counter) + version] if _word(base + counter) else addresses
+
+
 def _span(array: Any) -> tuple[int, int]:
     """The first address of an array, and the one after its last."""
     if not isinstance(array, torch.Tensor):
@@ -134,7 +157,8 @@ def _dictionary_of(space: Any) -> Any:
 
 
 def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, 0 if tensor.is_inference() else tensor._version
+    version = 0 if tensor.is_inference() else tensor._version
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), version
 
 
 def _is_small(contents: Any) -> bool:
@@ -230,13 +254,12 @@ class Watch:
         asked = [pair for pair in self.variables if not is_counted(getattr(pair[0], "space", None))]
         measured = [pair for pair in self.lengths if not is_sized(pair[0])]
         searched = [pair for pair in self.spaces if not is_sized(pair[0])]
-        inspected = self.weights
-        if offsets := _tensor_offsets():
-            inspected = []
-            for tensor, _ in self.weights:
-                addresses += [tensor._cdata + offsets[0], tensor.untyped_storage()._cdata + offsets[3]]
-                if counter := _word(tensor._cdata + offsets[1]):
-                    addresses.append(counter + offsets[2])
+        inspected = []
+        for pair in self.weights:
+            if words := _tensor_words(pair[0]):
+                addresses += words
+            else:
+                inspected.append(pair)
         rest = (asked, measured, searched, inspected)
         self.armed = _Words(addresses), rest if any(rest) else None
 
@@ -260,7 +283,10 @@ class Watch:
             return _settings() == self.settings
         return _default_dtype() is dtype
 
-    def is_current(self) -> bool:
+    def is_fresh(self) -> bool:
+        return self.is_current(in_any_settings=True)
+
+    def is_current(self, in_any_settings: bool = False) -> bool:
         (words, rest), samples = self.armed, self.samples
         if _read_words(words.positions).tobytes() != words.expected:
             if not self._holds(self.variables, self.lengths, self.spaces, self.weights):
@@ -276,7 +302,7 @@ class Watch:
             return False
         if samples.expected and _read_words(samples.positions).tobytes() != samples.expected:
             return False
-        return self.has_settings()
+        return in_any_settings or self.has_settings()
 
     def checker(self) -> Callable[[], bool]:
         is_watching = self.variables or self.lengths or self.weights or self.sealed
