@@ -79,6 +79,25 @@ def test_a_compiled_file_serves_every_command(report):
     assert report("verify m.spritz --value steps=5")["matches"]
 
 
+def test_a_compiled_file_has_room_for_the_values_that_it_was_given(report):
+    report("compile m.onnx --shape batch=1 --value steps=100")
+    assert report("run m.spritz --value steps=100")["outputs"][1]["shape"] == [100, 1, 3]
+
+
+def test_a_value_replaces_an_array_of_the_file_in_its_shape(report):
+    (y, _) = report("run m.onnx --inputs in.npz --value x=0 --value steps=0")["outputs"]
+    assert (y["shape"], y["first"]) == ([2, 3], [0] * 6)
+
+
+def test_external_weights_are_not_written_over(report, folder):
+    model = onnx.load("m.onnx")
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.array(2), "two"))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    before = (folder / "weights").read_bytes()
+    assert "would replace" in report("run m.onnx --inputs in.npz -o weights", status=2)["message"]
+    assert (folder / "weights").read_bytes() == before
+
+
 def test_a_program_saved_from_python(report):
     def step(pair, count):
         pair[0].add_(count)
@@ -141,6 +160,9 @@ def test_bench(report):
         ("run m.onnx --shape batch=-1", "negative size"),
         ("run m.onnx --shape batch=10000000000000000", "allocate"),
         ("run m.onnx --shape batch=1 --value steps=1.5", "cannot hold [1.5]"),
+        ("run m.onnx --shape batch=1 --value x=1e40", "cannot hold [1e+40]"),
+        ("run m.onnx --inputs in.npz --shape x=5x3", "--shape x contradicts in.npz"),
+        ("run m.onnx --inputs in.npz --shape batch=5", "--shape batch contradicts in.npz"),
         ("run m.onnx --inputs m.onnx", "not a file of numeric arrays"),
         ("run m.onnx --inputs objects.npz", "not a file of numeric arrays"),
         ("run m.onnx --inputs doubles.npz", "not float64[2,3]"),

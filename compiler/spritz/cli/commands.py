@@ -17,7 +17,7 @@ from spritz.cli.picture import draw
 from spritz.cli.report import Report, progress, table
 from spritz.cli.subject import Subject, open_subject
 from spritz.files import replacing
-from spritz.ir import Graph, format_graph
+from spritz.ir import Check, Graph, format_graph
 from spritz.limits import label
 from spritz.ports import Port
 from spritz.tune import choices
@@ -52,9 +52,9 @@ def _stages(subject: Subject, wanted: str | None) -> tuple[list[tuple[str, int]]
     return sizes, texts[-1] if texts else ""
 
 
-def _guard(output: Path, options: argparse.Namespace) -> Path:
-    for given in filter(None, (options.model, options.inputs)):
-        if output.exists() and output.samefile(given):
+def _guard(output: Path, subject: Subject) -> Path:
+    for given in subject.files:
+        if output.exists() and given.exists() and output.samefile(given):
             raise ValueError(f"writing {output} would replace a file that is being read; choose another name")
     return output
 
@@ -80,7 +80,7 @@ def inspect(options: argparse.Namespace) -> Report:
         if options.source:
             facts["source"] = executable.source
         if options.picture:
-            with replacing(_guard(options.picture, options)) as temporary:
+            with replacing(_guard(options.picture, subject)) as temporary:
                 temporary.write_text(draw(executable.explain()), encoding="utf-8")
             facts["picture"] = str(options.picture)
             sections.append(f"wrote {options.picture}")
@@ -93,12 +93,16 @@ def inspect(options: argparse.Namespace) -> Report:
     return Report(facts, "\n\n".join(sections) or "\n".join(overview))
 
 
+def _may_run_out_of_room(graph: Graph) -> bool:
+    return any(isinstance(op, Check) and op.error == "CapacityError" for body in graph.bodies() for op in body.walk())
+
+
 def compile(options: argparse.Namespace) -> Report:
     """Build a model for these inputs, and save it as a program that spritz.load reads."""
     subject, start = open_subject(options), time.perf_counter()
-    output = _guard(options.output or options.model.with_suffix(".spritz"), options)
+    output = _guard(options.output or options.model.with_suffix(".spritz"), subject)
     program = subject.built()
-    if options.inputs and subject.output_names:
+    if (options.inputs or options.value) and subject.output_names and _may_run_out_of_room(program.graph):
         with progress("running"):
             subject.run(program)  # Sizes that depend on data get the room that these inputs need.
     program.save(output)
@@ -116,7 +120,7 @@ def _first_elements(array: np.ndarray) -> list[Any]:
 def run(options: argparse.Namespace) -> Report:
     """Run a model once, and show or write its outputs."""
     subject = open_subject(options)
-    output = options.output and _guard(options.output, options)
+    output = options.output and _guard(options.output, subject)
     program = subject.built()
     with progress("running"):
         results = subject.run(program)

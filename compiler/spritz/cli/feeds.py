@@ -53,12 +53,16 @@ def gather(ports: Sequence[Port], options: argparse.Namespace, defaults: Arrays)
             raise ValueError(
                 f"the model has no input '{label(name)}'; the inputs are {', '.join(map(label, required))}"
             )
+    for port in ports:
+        if port.name in given:
+            _require_shape(port, given[port.name].shape, shapes, options.inputs)
     generator, arrays = np.random.default_rng(options.seed), {}
     for port in ports:
         if port.name in given and port.name not in values:
             array = given[port.name]
         elif port.name in values:
-            array = _from_numbers(port, shapes, values[port.name])
+            known = {port.name: given[port.name].shape} if port.name in given else shapes
+            array = _from_numbers(port, known, values[port.name])
         elif port.optional and port.name not in shapes:
             continue
         elif options.inputs and port.name not in shapes:
@@ -73,6 +77,13 @@ def gather(ports: Sequence[Port], options: argparse.Namespace, defaults: Arrays)
         port.check(array.dtype, array.shape)
         arrays[port.name] = np.asarray(array, port.dtype, order="C")
     return arrays
+
+
+def _require_shape(port: Port, shape: tuple[int, ...], shapes: Mapping[str, tuple[int, ...]], file: Path) -> None:
+    named = [(dim, (size,)) for dim, size in zip(port.shape or (), shape, strict=False) if isinstance(dim, str)]
+    for name, sizes in [(port.name, shape), *named]:
+        if shapes.get(name, sizes) != sizes:
+            raise ValueError(f"--shape {label(name)} contradicts {file}, where '{label(port.name)}' is {list(shape)}")
 
 
 def _shape(port: Port, shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
@@ -96,9 +107,10 @@ def _from_numbers(port: Port, shapes: Mapping[str, tuple[int, ...]], numbers: li
         case _:
             shape = _shape(port, shapes)
     try:
-        elements = np.array(numbers, port.dtype)
+        with np.errstate(over="raise"):
+            elements = np.array(numbers, port.dtype)
         if not is_float(port.dtype) and elements.tolist() != numbers:
             raise ValueError
         return np.full(shape, elements[0]) if len(numbers) == 1 else elements.reshape(shape)
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, FloatingPointError):
         raise ValueError(f"input '{label(port.name)}' is {port}, and cannot hold {numbers}") from None

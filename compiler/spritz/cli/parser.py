@@ -46,7 +46,7 @@ def _integers(text: str) -> tuple[int, ...]:
 def _numbers(text: str) -> list[float]:
     words = {"true": 1, "false": 0}
     parts = text.lower().split(",")
-    return [words[p] if p in words else int(p) if p.lstrip("-").isdigit() else float(p) for p in parts]
+    return [words[p] if p in words else int(p) if p.strip().lstrip("+-").isdigit() else float(p) for p in parts]
 
 
 def _positive(convert: Callable[[str], float]) -> Callable[[str], float]:
@@ -56,6 +56,12 @@ def _positive(convert: Callable[[str], float]) -> Callable[[str], float]:
         return convert(text)
 
     return positive_number
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
 
 
 def _shared_arguments() -> argparse.ArgumentParser:
@@ -72,7 +78,7 @@ def _shared_arguments() -> argparse.ArgumentParser:
         ("--dynamic", "NAME=AXIS", _named(_integers, "x=0,1"), "axes that may change without a new compilation"),
     ):
         inputs.add_argument(flag, metavar=metavar, type=kind, action="append", default=[], help=f"{text}; repeatable")
-    inputs.add_argument("--seed", type=int, default=0, help="of the generated inputs (default: 0)")
+    inputs.add_argument("--seed", type=_seed, default=0, help="of the generated inputs (default: 0)")
 
     build = parser.add_argument_group("compilation")
     build.add_argument("--target", choices=list(TARGETS), default="cpu", help="default: cpu")

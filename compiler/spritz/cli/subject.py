@@ -51,6 +51,8 @@ class Subject(ABC):
         self.options = options
         self.settings = settings_of(options)
         self.defaults: Arrays = {}
+        self.files = [file for file in (options.model, options.inputs) if file]
+        """Those that are read, and so must not be written."""
 
     @abstractmethod
     def program(self, settings: Settings) -> Program:
@@ -112,6 +114,7 @@ class _Onnx(Subject):
 
         super().__init__(options)
         self.source = OnnxModel(options.model, getattr(options, "room", None) or 0)
+        self.files += self.source.model.data_files
         self.inputs = list(self.source.model.inputs.values())
         self.outputs = self.source.model.declared_outputs()
         self.output_names = tuple(self.source.model.outputs)

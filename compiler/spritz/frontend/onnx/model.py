@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from spritz import ir
-from spritz.frontend.onnx.protos import ModelError, array_of, dtype_of, opsets_of
+from spritz.frontend.onnx.protos import ModelError, array_of, dtype_of, opsets_of, subgraphs
 from spritz.frontend.onnx.support import function_key, survey
 from spritz.limits import label
 from spritz.ports import Port
@@ -26,11 +27,13 @@ def _port(info: onnx.ValueInfoProto, optional: bool = False) -> Port:
     return Port(info.name, dtype_of(declared.elem_type), shape if declared.HasField("shape") else None, optional)
 
 
-def _load(path: Path) -> onnx.ModelProto:
+def _load(path: Path) -> tuple[onnx.ModelProto, set[Path]]:
+    """The model, and the files that hold its external data."""
     try:
         proto = onnx.load_model(path, format="protobuf", load_external_data=False)
     except DecodeError:
         raise ModelError(f"{path} is not an ONNX model, or is cut short or nested too deeply") from None
+    files = {path.resolve().parent / str(location) for location in _locations(proto)}
     try:
         onnx.load_external_data_for_model(proto, str(path.resolve().parent))
     except (
@@ -42,18 +45,29 @@ def _load(path: Path) -> onnx.ModelProto:
         OverflowError,
     ) as error:
         raise ModelError(f"cannot read the external data of {path}: {error}") from None
-    return proto
+    return proto, files
+
+
+def _locations(proto: onnx.ModelProto) -> Iterator[str]:
+    graphs: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
+    while graphs:
+        graph = graphs.pop()
+        graphs += (inner for node in graph.node for inner in subgraphs(node))
+        constants = (attribute.t for node in graph.node for attribute in node.attribute)
+        for tensor in (*getattr(graph, "initializer", ()), *constants):
+            yield from (entry.value for entry in tensor.external_data if entry.key == "location")
 
 
 class Model:
     """A model in which every operator is known to be supported."""
 
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
+        self.data_files: set[Path] = set()
         if isinstance(source, onnx.ModelProto):
             self.proto, what = onnx.ModelProto(), "the message"
             self.proto.CopyFrom(source)  # It is converted lazily, and the caller may change theirs.
         else:
-            self.proto, what = _load(Path(source)), str(source)
+            (self.proto, self.data_files), what = _load(Path(source)), str(source)
         if not self.proto.graph.output or not self.proto.opset_import:
             raise ModelError(f"{what} is not a whole ONNX model: it lacks outputs or an opset")
         graph = self.proto.graph
