@@ -176,6 +176,10 @@ def worklist_of_run_time_length(x):
     return visited
 
 
+def returns_tuples(x):  # refused
+    return [(row, 1) for row in x[: x.argmax()]]
+
+
 LOG = []
 
 
@@ -216,6 +220,7 @@ CASES = {
     tensor_as_a_key: "same tensor",
     worklist: "while a loop runs over it",
     worklist_of_run_time_length: "while a loop runs over it",
+    returns_tuples: "a list for each field",
     outliving_list: "outlives the call",
     returns_a_closure: "cannot leave the model",
 }

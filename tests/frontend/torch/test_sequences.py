@@ -1,11 +1,13 @@
 """Packed sequences, and lists of steps."""
 
+import collections
+
 import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_packed_sequence, pad_sequence
 
-from tests.frontend.torch.support import agrees, randn, regions
+from tests.frontend.torch.support import SIGNS, agrees, randn, regions
 
 torch.manual_seed(0)
 LSTM, GRU, CELL = nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True), nn.GRU(3, 4), nn.GRUCell(3, 3)
@@ -108,3 +110,67 @@ def items_change_shape(xs):
 )
 def test_a_loop_that_changes_its_list(model):
     agrees(model, randn(34, 2))
+
+
+Step = collections.namedtuple("Step", "time state")
+
+
+def pairs_are_unzipped(x):
+    h, steps = x[0], [(x[0], 0.0)]
+    while h.sum() < 20:
+        h = h.abs() * 2
+        steps.append((h, h.sum().item()))
+    states, totals = zip(*steps, strict=True)
+    return torch.stack(states), list(totals), len(steps), steps[-1][1]
+
+
+def nested_records_on_some_trips(x):
+    steps = []
+    for t in range(len(x)):
+        if x[t, 0] > 0:
+            steps.append(Step(t, (x[t] * 2, x[t].sum())))
+    if not steps:
+        return None
+    best = max(steps, key=lambda step: step.state[1])
+    return best, [step.time for step in reversed(steps)], torch.stack([h for _, (h, _) in steps[-2:]])
+
+
+def a_stack_of_pairs(x):
+    pending, total = [(0, x[0])], 0
+    while pending:
+        node, h = pending.pop()
+        total = total + h
+        for child in (2 * node + 1, 2 * node + 2):
+            if child < len(x) and x[child, 1] > -0.5:
+                pending.append((child, h * x[child]))
+    return total
+
+
+@pytest.mark.parametrize("model", [pairs_are_unzipped, nested_records_on_some_trips, a_stack_of_pairs])
+def test_a_list_of_tuples_whose_length_depends_on_data(model):
+    agrees(model, *SIGNS)
+
+
+def test_a_list_of_tuples_of_known_length_is_returned():
+    def model(xs):
+        states = [(xs[0], xs[1])]
+        for x in xs:
+            h, c = states[-1]
+            states.append((CELL(x, h), c + h))
+        return states[1:], states[0][0] + 0
+
+    assert regions(agrees(model, randn(20, 2, 3)))[0] == 1
+    agrees(lambda xs: [(x * 2, t) for t, x in enumerate(xs)], randn(40, 2))
+
+
+def test_a_cache_of_pairs_that_the_first_trip_fills():
+    def model(xs):
+        cache = []
+        for x in xs:
+            for layer in range(2):
+                if len(cache) <= layer:
+                    cache.append((x, x))
+                cache[layer] = (cache[layer][0] + x, cache[layer][1] * x)
+        return cache
+
+    assert regions(agrees(model, randn(20, 3))) == (1, 0, 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ import torch
 from spritz import ir, ops
 from spritz.frontend.torch.choices import Choice, narrowed, parts
 from spritz.frontend.torch.heap import Contents, Scope, Slot
-from spritz.frontend.torch.runs import Run, concatenate
+from spritz.frontend.torch.runs import Records, Run, concatenate
 from spritz.frontend.torch.scalars import Scalar, expr_of, is_number
 from spritz.frontend.torch.storage import Stale, Storage, View, fresh
 from spritz.frontend.torch.tensors import Traced, adopt
@@ -68,6 +68,14 @@ class Rows(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Columns(Node):
+    """`Records`."""
+
+    form: Form
+    children: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Record(Node):
     form: Form
     children: tuple[Node, ...]
@@ -101,6 +109,9 @@ class Freezer:
             return Number(value, False, expr_of(value))
         if isinstance(value, torch.Tensor):
             return self._array(value)
+        if isinstance(value, Records):
+            columns = tuple(map(self, value.columns))
+            return Columns(value, all(column.is_outer for column in columns), value.form, columns)
         if isinstance(value, Run):
             return Rows(value, builder().is_open(value.rows.region), self._array(value.rows), value.numbers)
         if isinstance(value, Choice):
@@ -130,13 +141,48 @@ class Freezer:
         return Array(value, is_outer, tensor.element_type, tensor.window, store.content, family, contiguous)
 
 
-def row_type(node: Node) -> tuple[np.dtype, ops.Shape, bool] | None:
-    """What a list's item must share with others to be in one tensor with them."""
+class Row(NamedTuple):
+    dtype: np.dtype
+    shape: ops.Shape
+    is_number: bool
+
+    def dims(self) -> list[ops.Dim]:
+        return list(self.shape)
+
+
+class Fields(NamedTuple):
+    form: Form
+    types: tuple[Row | Fields, ...]
+
+    def dims(self) -> list[ops.Dim]:
+        return [dim for field in self.types for dim in field.dims()]
+
+
+def is_run(node: Node) -> bool:
+    return isinstance(node, Rows | Columns)
+
+
+def _is_plain_tuple(node: Node) -> bool:
+    if not isinstance(node, Record) or node.form.attributes or any(map(is_run, node.children)):
+        return False
+    return node.form.cls is tuple or (isinstance(node.origin, tuple) and hasattr(node.origin, "_fields"))
+
+
+def row_type(node: Node) -> Row | Fields | None:
+    """What a list's item must share with others to be in one run with them."""
     if isinstance(node, Rows):
-        return node.array.dtype, node.array.shape[1:], node.numbers
+        return Row(node.array.dtype, node.array.shape[1:], node.numbers)
     if isinstance(node, Array):
-        return node.dtype, node.shape, False
-    return (node.expr.dtype, (), True) if isinstance(node, Number) else None
+        return Row(node.dtype, node.shape, False)
+    if isinstance(node, Columns) or (isinstance(node, Record) and _is_plain_tuple(node)):
+        types = tuple(filter(None, map(row_type, node.children)))
+        return Fields(node.form, types) if 0 < len(types) == len(node.children) else None
+    return Row(node.expr.dtype, (), True) if isinstance(node, Number) else None
+
+
+def column(items: Sequence[Any], field: int) -> list[Node]:
+    """One field of each `Record` and `Columns`."""
+    return [item.children[field] for item in items]
 
 
 def arrays_among(items: Sequence[Node]) -> list[Array]:

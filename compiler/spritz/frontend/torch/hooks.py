@@ -170,6 +170,15 @@ def unpackable(value: Any) -> Any:
     return plain_iterable(value)
 
 
+def unzip(function: Any, items: Any, **options: Any) -> Any:
+    """The right side of ``a, b = zip(*items)``."""
+    run = runs.gathered(items) if function is zip and runs.has_run(items) else None
+    if not isinstance(run, runs.Records):
+        return callee(function)(*unpackable(items), **options)
+    builder().check(expr_of(run.count() > 0), "ValueError", "not enough values to unpack")
+    return iter([(column,) for column in run.columns])
+
+
 def matchable(value: Any) -> Any:
     return known(runs.spelled_out(settled(value)), "the subject of `match`")
 

@@ -66,7 +66,7 @@ def indexed(iterable: Any) -> Indexed | None:
         tensor = adopt(iterable)
         return Indexed(tensor.size(0), lambda i: tensor[i])
     if runs.has_run(iterable) and (run := runs.gathered(iterable)) is not None:
-        return Indexed(run.rows.size(0), _while_unchanged(iterable, run.item))
+        return Indexed(run.count(), _while_unchanged(iterable, run.item))
     if pick := table(iterable):
         item = _while_unchanged(iterable, lambda at: pick(at) if isinstance(at, Scalar) else iterable[at])
         return Indexed(len(iterable), item, [lambda: item(0)])

@@ -19,7 +19,7 @@ from spritz.frontend.torch import frozen
 from spritz.frontend.torch.choices import Choice
 from spritz.frontend.torch.frozen import Node
 from spritz.frontend.torch.heap import ABSENT, Contents
-from spritz.frontend.torch.runs import LISTED, Run
+from spritz.frontend.torch.runs import LISTED, Records, Run
 from spritz.frontend.torch.scalars import number
 from spritz.frontend.torch.storage import Lies, Positions, Stale, Storage, View, fresh
 from spritz.frontend.torch.tensors import Traced
@@ -254,28 +254,56 @@ class RecordPattern(Pattern):
 
 
 @dataclass(frozen=True)
+class RowsPattern:
+    """Any number of like tensors or numbers, as the rows of one tensor."""
+
+    rows: ArrayPattern
+    numbers: bool
+
+    def put(self, items: Sequence[Node], ports: Ports) -> None:
+        layout = self.rows.layout
+        if items and not self.rows.stale:
+            layout.put(frozen.stack_rows(items), ports)
+        elif isinstance(layout.dims[0], Extent):
+            layout.dims[0].count.put(ops.extent(frozen.count_rows(items)), ports)
+
+    def get(self, arrival: Arrival) -> Run:
+        rows = self.rows.build(arrival)
+        rows.store.read_only = LISTED
+        return Run(rows, self.numbers)
+
+
+@dataclass(frozen=True)
+class ColumnsPattern:
+    """Any number of like tuples."""
+
+    form: Form
+    columns: tuple[RowsPattern | ColumnsPattern, ...]
+
+    def put(self, items: Sequence[Node], ports: Ports) -> None:
+        for position, pattern in enumerate(self.columns):
+            pattern.put(frozen.column(items, position), ports)
+
+    def get(self, arrival: Arrival) -> Run:
+        return Records(self.form, [pattern.get(arrival) for pattern in self.columns])
+
+
+@dataclass(frozen=True)
 class ListPattern(Pattern):
-    """A list or tuple of varying length: a fixed number of items, then the rows of a tensor."""
+    """A list or tuple of varying length: a fixed number of items, then a run."""
 
     cls: type
     head: tuple[Pattern, ...]
-    rows: ArrayPattern
-    numbers: bool
+    tail: RowsPattern | ColumnsPattern
     in_place: bool
 
     def _pack(self, node: frozen.Record, ports: Ports) -> None:
         for pattern, child in zip(self.head, node.children, strict=False):
             pattern.pack(child, ports)
-        tail, layout = node.children[len(self.head) :], self.rows.layout
-        if tail and not self.rows.stale:
-            layout.put(frozen.stack_rows(tail), ports)
-        elif isinstance(layout.dims[0], Extent):
-            layout.dims[0].count.put(ops.extent(frozen.count_rows(tail)), ports)
+        self.tail.put(node.children[len(self.head) :], ports)
 
     def _build(self, arrival: Arrival) -> Any:
-        rows = self.rows.build(arrival)
-        rows.store.read_only = LISTED
-        items = [*(pattern.build(arrival) for pattern in self.head), Run(rows, self.numbers)]
+        items = [*(pattern.build(arrival) for pattern in self.head), self.tail.get(arrival)]
         return _assemble(Form(self.cls, len(items)), items, self.in_place)
 
 

@@ -17,6 +17,7 @@ from spritz.frontend.torch.patterns import (
     ArrayPattern,
     Arrival,
     Carried,
+    ColumnsPattern,
     Count,
     Extent,
     Known,
@@ -26,6 +27,7 @@ from spritz.frontend.torch.patterns import (
     Pattern,
     Ports,
     RecordPattern,
+    RowsPattern,
     Same,
     Stepped,
     StoredPattern,
@@ -320,15 +322,25 @@ class Plan:
     def _list(self, entries: Entries, in_place: bool) -> Pattern:
         found = _common_rows([node for _, node in entries])
         assert found is not None
-        start, (dtype, row, numbers) = found
+        start, row = found
         head = tuple(self._unify([(n, node.children[i]) for n, node in entries]) for i in range(start))
         tails = [(state, node.children[start:]) for state, node in entries]
-        shapes = [(state, (frozen.count_rows(tail), *row)) for state, tail in tails]
+        if isinstance(row, frozen.Fields):
+            current().replaced_iteration = True
+            # A cache of pairs is often filled on the first trip and then keeps its length.
+            self.changes_type |= not any(map(frozen.is_run, tails[0][1]))
+        return ListPattern(entries[0][1].form.cls, head, self._run(tails, row), in_place)
+
+    def _run(self, tails: Entries, row: frozen.Row | frozen.Fields) -> RowsPattern | ColumnsPattern:
+        if isinstance(row, frozen.Fields):
+            columns = ([(state, frozen.column(tail, i)) for state, tail in tails] for i in range(len(row.types)))
+            return ColumnsPattern(row.form, tuple(map(self._run, columns, row.types)))
+        shapes = [(state, (frozen.count_rows(tail), *row.shape)) for state, tail in tails]
         members = [(state, array) for state, tail in tails for array in frozen.arrays_among(tail)]
         changed_shape = self.changes_shape
-        rows = self._array(members, shapes, dtype, listed=True)
+        rows = self._array(members, shapes, row.dtype, listed=True)
         self.changes_shape = changed_shape
-        return ListPattern(entries[0][1].form.cls, head, rows, numbers, in_place)
+        return RowsPattern(rows, row.is_number)
 
 
 def _blank(type: Type, bounds: Bounds) -> Value:
@@ -349,25 +361,33 @@ def _first_stale(entries: Entries) -> Stale | None:
 
 
 def _lengths_agree(records: Sequence[frozen.Record]) -> bool:
-    has_rows = any(isinstance(child, frozen.Rows) for record in records for child in record.children)
+    has_rows = any(frozen.is_run(child) for record in records for child in record.children)
     return not has_rows and all(record.form == records[0].form for record in records)
 
 
-def _common_rows(records: Sequence[frozen.Record]) -> tuple[int, Any] | None:
+def _common_rows(records: Sequence[frozen.Record]) -> tuple[int, frozen.Row | frozen.Fields] | None:
     """From which position on all items of these lists are alike, and their type."""
     if any(record.form.cls is not records[0].form.cls for record in records):
         return None
     if records[0].form.cls not in (list, tuple):
         return None
     last = frozen.row_type(max(records, key=lambda record: len(record.children)).children[-1])
-    if last is None or not all(builder().sees(ops.extent(dim)) for dim in last[1]):
+    if last is None or not all(builder().sees(ops.extent(dim)) for dim in last.dims()):
+        return None
+    if isinstance(last, frozen.Fields) and not _may_hold_tuples(records):
         return None
     unlike = (n for record in records for n, child in enumerate(record.children) if frozen.row_type(child) != last)
     start = max(unlike, default=-1) + 1
     for record in records:
-        if len(record.children) < start or any(isinstance(c, frozen.Rows) for c in record.children[:start]):
+        if len(record.children) < start or any(map(frozen.is_run, record.children[:start])):
             return None
     return start, last
+
+
+def _may_hold_tuples(records: Sequence[frozen.Record]) -> bool:
+    """Such a run starts only where a list is changed in place. Lists that replace each other stay apart."""
+    has_one = any(isinstance(child, frozen.Columns) for record in records for child in record.children)
+    return has_one or (isinstance(records[0].origin, Contents) and not current().hints.plain_iteration)
 
 
 def _belongs(node: Node, group: Sequence[Node]) -> bool:

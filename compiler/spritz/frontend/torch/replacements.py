@@ -145,23 +145,34 @@ def _fold(items: Any, function: Callable[[Any, Any], Any], start: Any) -> Any:
     return total[0]
 
 
-def _best_by(pick: Any, items: list[Any], key: Callable[[Any], Any]) -> Any:
+def _first_of(items: Any) -> Any:
+    """For a list whose length depends on data. None if its items are unlike."""
+    if not runs.has_run(items) or (run := runs.gathered(items)) is None:
+        return None
+    builder().check(expr_of(run.count() > 0), "ValueError", "min() or max() of an empty sequence")
+    return run.item(0)
+
+
+def _best_by(pick: Any, items: Any, key: Callable[[Any], Any]) -> Any:
     def better(best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
         wins = sorting.ordered(operator.lt if pick is _smaller else operator.gt, other[0], best[0])
         return branch(wins, lambda: other, lambda: best)
 
+    if (first := _first_of(items)) is not None:
+        return _fold(items, lambda best, item: better(best, (key(item), item)), (key(first), first))[1]
+    items = list(plain_iterable(items))
+    builder().check(ir.as_expr(bool(items)), "ValueError", "min() or max() of an empty sequence")
     return functools.reduce(better, [(key(item), item) for item in items])[1]
 
 
 def _min_or_max(pick: Callable[[Any, Any], Any], *args: Any, **kwargs: Any) -> Any:
     items = args[0] if len(args) == 1 else args
-    if kwargs.keys() == {"key"} and kwargs["key"] and (items := list(plain_iterable(items))):
+    if kwargs.keys() == {"key"} and kwargs["key"]:
         return _best_by(pick, items, _callee(kwargs["key"]))
     if kwargs or not args:
         return NotImplemented
-    if runs.has_run(items) and (run := runs.gathered(items)) is not None:
-        builder().check(expr_of(runs.length(items) > 0), "ValueError", "min() or max() of an empty sequence")
-        return _fold(items, pick, run.item(0))
+    if (first := _first_of(items)) is not None:
+        return _fold(items, pick, first)
     if not isinstance(items, list | tuple | torch.Tensor) or not len(items):
         return NotImplemented
     if not any(map(sorting.is_symbolic, items)):

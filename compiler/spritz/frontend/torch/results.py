@@ -14,12 +14,13 @@ from spritz import ir, ops, signature
 from spritz.frontend.torch.choices import Choice, narrowed, parts
 from spritz.frontend.torch.heap import UNBOUND
 from spritz.frontend.torch.loops import Indexed
-from spritz.frontend.torch.runs import Run
+from spritz.frontend.torch.runs import Records, Run, spelled_out
 from spritz.frontend.torch.scalars import Scalar, Symbolic
 from spritz.frontend.torch.sources import is_rewritten
 from spritz.frontend.torch.tensors import Sizes, adopt
 from spritz.frontend.torch.tracer import Refusal, builder
 from spritz.ir import Expr, Value
+from spritz.ops.tensor import cleared
 from spritz.structure import Form, is_data, take_apart
 
 
@@ -40,7 +41,7 @@ class Outputs:
             signature.Length(self._add(builder().scalar(dim.expr)), room) if isinstance(dim, ops.Size) else dim
             for dim, room in zip(x.shape, x.value.shape, strict=True)
         )
-        return signature.Tensor(self._add(x.value), x.dtype.name, shape)
+        return signature.Tensor(self._add(cleared(x).value), x.dtype.name, shape)
 
     def _tensor(self, tensor: torch.Tensor) -> signature.Tensor:
         if id(tensor) not in self.tensors:
@@ -48,6 +49,8 @@ class Outputs:
         return self.tensors[id(tensor)][1]
 
     def container(self, value: Any, reached: Expr = ir.TRUE, above: tuple[int, ...] = ()) -> signature.Container:
+        if type(value) is list and all(isinstance(item.count(), int) for item in value if isinstance(item, Run)):
+            value = spelled_out(value) if Records in map(type, value) else value
         form, items = take_apart(value)
         form = Form(torch.Size, form.keys) if isinstance(value, Sizes) else form
         return signature.Container(form, tuple(self.describe(item, reached, (*above, id(value))) for item in items))
@@ -59,6 +62,11 @@ class Outputs:
             return self._tensor(value) if slot is None else signature.Argument(slot)
         if isinstance(value, Scalar):
             return signature.Number(self._add(builder().scalar(value.expr)), value.kind.__name__)
+        if isinstance(value, Records):
+            message = (
+                "a list of tuples whose length depends on data cannot leave the model; return a list for each field"
+            )
+            raise Refusal(message, where=self.where)
         if isinstance(value, Run):
             return signature.Rows(self._tensor(value.rows), value.numbers)
         if isinstance(value, Choice):

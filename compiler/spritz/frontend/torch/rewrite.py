@@ -229,6 +229,13 @@ class Expressions(ast.NodeTransformer):
     visit_ClassDef = visit_AsyncFunctionDef = visit_arg = visit_MatchValue = _leave_alone
 
     def visit_Assign(self, node: ast.Assign) -> Any:
+        match node:
+            case ast.Assign(
+                [ast.Tuple([ast.Name(), *_])], ast.Call(ast.Name("zip") as name, [ast.Starred(items)], options)
+            ):
+                unzip = ast.Call(_hook("unzip").func, [name, self.visit(items)], list(map(self.visit, options)))
+                node.targets, node.value = list(map(self.visit, node.targets)), ast.copy_location(unzip, node.value)
+                return node
         self.generic_visit(node)
         if isinstance(node.targets[0], ast.Tuple | ast.List):
             node.value = _hook("unpackable", node.value)

@@ -229,7 +229,7 @@ def _from_run(items: Any, key: Any) -> Any:
     if run is None or (isinstance(key, slice) and known(key.step or 1) < 0):
         return runs.spelled_out(items)[key]
     if isinstance(key, slice):
-        return type(items)([runs.Run(run.rows[key], run.numbers)])
+        return type(items)([run.mapped(lambda rows: rows[key])])
     return run.item(_position(key))
 
 
