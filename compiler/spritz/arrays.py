@@ -53,6 +53,12 @@ class Arrays(ABC):
     def copy(self, array: Any) -> Any:
         """A row-major copy."""
 
+    def padded(self, array: Any, type: Type) -> Any:
+        """A copy with zeros after its end along each dimension."""
+        room = np.zeros(type.shape, type.dtype)
+        room[tuple(map(slice, array.shape))] = self.to_numpy(array)
+        return self.from_numpy(room)
+
     def write(self, target: Any, source: Any) -> None:
         target[...] = source
 
@@ -108,7 +114,10 @@ class NumPyArrays(Arrays):
 
 
 class TorchTensors(Arrays):
-    """Dense PyTorch tensors in host memory."""
+    """Dense PyTorch tensors in host memory.
+
+    NumPy copies them, since PyTorch's threads would go on spinning on the cores that the program needs.
+    """
 
     device: Any = "cpu"
     is_here: Callable[[Any], bool] = attrgetter("is_cpu")
@@ -168,7 +177,9 @@ class TorchTensors(Arrays):
         return self.torch.from_numpy(array)
 
     def copy(self, array: Any) -> Any:
-        return array.detach().clone(memory_format=self.torch.contiguous_format)
+        twin = self.torch.empty(array.shape, dtype=array.dtype, device=self.device)
+        self.to_numpy(twin)[...] = self.to_numpy(array)
+        return twin
 
     def write(self, target: Any, source: Any) -> None:
         with self.torch.inference_mode() if target.is_inference() else self.torch.no_grad():
@@ -191,6 +202,14 @@ class DeviceTensors(TorchTensors):
 
     def from_numpy(self, array: np.ndarray) -> Any:
         return super().from_numpy(array).to(self.device)
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone(memory_format=self.torch.contiguous_format)
+
+    def padded(self, array: Any, type: Type) -> Any:
+        room = self.allocator(type)().zero_()
+        self.write(room[tuple(map(slice, array.shape))], array)
+        return room
 
     def overlap(self, left: Any, right: Any) -> bool:
         return bool(np.shares_memory(_unreadable_view(left), _unreadable_view(right)))

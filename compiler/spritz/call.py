@@ -101,7 +101,7 @@ class Reader:
     def _tensor(self, node: Tensor) -> Matcher:
         read = self.arrays.reader(node.dtype, node.contiguous)
         slot, passed, shape = node.slot, self.count + node.slot, node.shape
-        allocate = None if _is_plain(node) else self.arrays.allocator(node.type)
+        is_plain, type = _is_plain(node), node.type
 
         def convert(value: Any) -> Any:
             kind = arrays_of(value)
@@ -115,14 +115,12 @@ class Reader:
             if array is None and (array := convert(value)) is None:
                 return False
             found[slot], found[passed] = array, value
-            if allocate is None:
+            if is_plain:
                 return bool(array.shape == shape)
             if not self._fits(node, array, found) or (node.strides and strides_of(value) != node.strides):
                 return False
-            if array.shape != node.type.shape:
-                found[slot] = allocate()
-                found[slot][...] = 0
-                self.arrays.write(found[slot][tuple(map(slice, array.shape))], array)
+            if array.shape != type.shape:
+                found[slot] = self.arrays.padded(array, type)
             return True
 
         return match

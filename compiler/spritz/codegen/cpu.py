@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,8 +12,8 @@ from spritz.codegen.scalar import Scalars, c_type
 from spritz.codegen.vector import VECTOR_TYPES, Vectors, is_vectorisable, transposed_sum
 from spritz.codegen.writer import Writer, header
 from spritz.hardware import Cpu
-from spritz.ir.algebra import TRUE, all_of, conjuncts
-from spritz.ir.cost import cycles
+from spritz.ir.algebra import TRUE, all_of, apply, conjuncts
+from spritz.ir.cost import cycles, points
 from spritz.ir.expr import Expr
 from spritz.ir.index import stays_false
 from spritz.kernels.access import Slot
@@ -93,8 +92,10 @@ class CpuKernel(KernelRenderer):
             super().declare(slot)
 
     def tasks(self, tasks: Tasks) -> None:
-        count = math.prod(var.extent for var in tasks.vars)
-        share = _share(f"{count}ll", "worker")
+        leading = (
+            f"{tasks.vars[0].extent}ll" if tasks.leading is None else self.scalars()(apply("max", tasks.leading, 0))
+        )
+        share = _share(f"({leading} * {points(tasks.vars[1:])}ll)", "worker")
         with self.out.block(f"for (int64_t first = {share[0]}, end = {share[1]}, task = first; task < end; task++)"):
             self.unflatten("(backwards ? first + end - 1 - task : task)" if self.alternates else "task", tasks.vars)
             self.body(tasks.body)

@@ -104,6 +104,8 @@ class Compute(Op):
     axes: tuple[Var, ...]
     stores: list[Store]
     bases: list[Value | None]
+    needed: tuple[Expr, ...] = field(default=(), kw_only=True)
+    """Tests of the axes against run-time sizes. Nothing reads the stores of a point that fails one."""
 
     def expressions(self) -> list[Expr]:
         return [expr for store in self.stores for expr in (*store.index, store.value)]
@@ -116,7 +118,8 @@ class Compute(Op):
         ]
 
     def loads(self) -> list[Load]:
-        return list(dict.fromkeys(node for store in self.stores for node in store.loads))
+        found = [node for store in self.stores for node in store.loads]
+        return list(dict.fromkeys(found + loads(self.needed) if self.needed else found))
 
     def arguments(self) -> list[Value]:
         sources = [node.source for node in self.loads()]
@@ -128,6 +131,7 @@ class Compute(Op):
 
         if renaming and any(value in renaming for value in self.arguments()):
             self.transform(lambda exprs: rewrite_loads(exprs, redirect))
+            self.needed = tuple(rewrite_loads(self.needed, redirect))
             self.bases = [None if base is None else renaming.get(base, base) for base in self.bases]
 
 

@@ -41,6 +41,7 @@ def initial_nest(workload: Workload, together: int) -> Nest:
     for number, group in enumerate(groups):
         spatial = tuple(axis for axis in (*workload.independent, *workload.ordered) if axis in group[0].vars)
         needed = tuple(c for c, left in without.items() if left.isdisjoint(group) and c.vars <= set(spatial))
+        needed += tuple(test for test in workload.needed if test.vars <= set(spatial) and test not in needed)
         init, body = [], []
         for node in group:
             accumulator = Value(Type(node.dtype, tuple(axis.extent for axis in spatial)))
@@ -49,4 +50,4 @@ def initial_nest(workload: Workload, together: int) -> Nest:
             body.append(Assign(accumulator, spatial, node.body, node.combiner))
         nest += in_own_loops(f"sum{number}", spatial, group[0].axes, body=tuple(body), init=tuple(init), needed=needed)
     output = map_assigns(workload.assigns, lambda exprs: substitute(exprs, results))
-    return nest + in_own_loops(OUTPUT, workload.independent, workload.ordered, body=output)
+    return nest + in_own_loops(OUTPUT, workload.independent, workload.ordered, body=output, needed=workload.needed)

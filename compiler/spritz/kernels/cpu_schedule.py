@@ -68,8 +68,13 @@ def cpu_trace(
         inner += [(axis, f"{columns}o"), (axis, f"{columns}i")]
 
     order = order or _tile_order(sums, output, tiling)
-    shared_out = [tiles[axis] for axis in order if axis in output.spatial]
-    even = [axis for axis in order if axis in output.spatial and (tiles[axis][1] % threads == 0 or axis is order[0])]
+    # An axis with a run-time size may have a single tile.
+    unsure = {axis for block in (*sums, output) for test in block.needed for axis in test.vars}
+    sure = {axis: 1 if axis in unsure else tiles[axis][1] for axis in order}
+    shared_out = [(tiles[axis][0], sure[axis]) for axis in order if axis in output.spatial]
+    even = [axis for axis in order if axis in output.spatial and (sure[axis] % threads == 0 or axis is order[0])]
+    if sums and len(even) > 1:
+        even = [axis for axis in even if axis not in unsure]
     owned = min(even, key=lambda axis: _foreign_bytes([*sums, output], axis), default=None)
     leading = []
     if threads > 1 and owned is not None and owned is not order[0]:

@@ -16,6 +16,7 @@ from spritz.kernels.nest import Assign, Block, For, Nest, map_assigns, walk_nest
 from spritz.kernels.packing import Packing, is_packable, pack
 from spritz.kernels.partition import partition
 from spritz.kernels.shares import Shares
+from spritz.kernels.sizes import size_tests, trips_within
 from spritz.kernels.statements import Body, Declare, Prefetch, Range, Statement, Tasks, When, Writes, walk_body
 
 
@@ -63,6 +64,7 @@ def assemble(body: Body, packings: Sequence[Packing]) -> Kernel:
     exprs = [expr for writes in all_writes for expr in writes.expressions()]
     exprs += [statement.condition for statement in statements if isinstance(statement, When)]
     exprs += [statement.offset for statement in statements if isinstance(statement, Prefetch)]
+    exprs += [s.leading for s in statements if isinstance(s, Tasks) and s.leading is not None]
     used = [access.source for access in reads(exprs)]
     used += [statement.slot for statement in statements if isinstance(statement, Prefetch)]
     temporaries = {statement.slot for statement in statements if isinstance(statement, Declare)}
@@ -122,6 +124,10 @@ def _tiles(nest: Nest) -> dict[Value, _Tile]:
     return tiles
 
 
+def _when(tests: Sequence[Expr], body: Body) -> Body:
+    return (When(all_of(tests), body),) if tests else body
+
+
 class Lowering:
     def __init__(self, nest: Nest) -> None:
         self.tiles = _tiles(nest)
@@ -134,14 +140,14 @@ class Lowering:
                 body.append(self.block(node, around))
                 continue
             inner = self.body(node.body, (*around, node))
+            tests = size_tests(node, around)
             if node.var.extent == 1:
                 body += inner
             elif node.kind not in ("parallel", "block"):
-                body.append(Range(node.var, node.kind, inner))
-            elif isinstance(inner[0], Tasks):
-                body.append(Tasks((node.var, *inner[0].vars), inner[0].body))
+                body.append(Range(node.var, node.kind, _when(tests, inner)))
             else:
-                body.append(Tasks((node.var,), inner))
+                others, inner = (inner[0].vars, inner[0].body) if isinstance(inner[0], Tasks) else ((), inner)
+                body.append(Tasks((node.var, *others), _when(tests, inner), trips_within(tests, node.var)))
         for tile in self.tiles.values():
             if tile.around == around:
                 body = [Declare(tile.slot, tuple(body))]

@@ -61,7 +61,7 @@ def _in_tiles(body: Body, loops: tuple[Var, ...], home: Home) -> Body:
                 return replace(statement, body=_in_tiles(statement.body, (*loops, *statement.vars), home))
             case Range():
                 return replace(statement, body=_in_tiles(statement.body, (*loops, statement.var), home))
-            case Declare(body=[Declare()]):
+            case When() | Declare(body=[Declare()]):
                 return replace(statement, body=_in_tiles(statement.body, loops, home))
             case Declare(body=[*sums, epilogue]):
                 is_long = any(points(access.vars - set(loops)) >= _MIN_STEPS * 32 for access in _summed(tuple(sums)))

@@ -10,17 +10,20 @@ from spritz.ir.expr import Var
 from spritz.ir.value import Bounds
 from spritz.kernels.access import Slot, reads
 from spritz.kernels.nest import For, Nest, blocks, walk_nest
+from spritz.kernels.sizes import size_tests
 
 Shares = dict[tuple[Slot, bool], tuple[Bounds, ...]]
 """By slot and whether it is written, the first and last offset for each worker."""
 
 
 def worker_shares(nest: Nest, workers: int) -> Shares:
-    """Workers take equal runs of the uTasks, in order. Empty if the kernel has no parallel loop."""
-    loops = [node.var for node, _ in walk_nest(nest) if isinstance(node, For) and node.kind == "parallel"]
-    loops = [var for var in loops if var.extent > 1]
-    if not loops:
+    """Workers take equal runs of the uTasks, in order. Empty if the kernel has no parallel loop, or
+    if a run-time size decides its length."""
+    parallel = [node for node, _ in walk_nest(nest) if isinstance(node, For) and node.kind == "parallel"]
+    parallel = [loop for loop in parallel if loop.var.extent > 1]
+    if not parallel or size_tests(parallel[0], ()):
         return {}
+    loops = [loop.var for loop in parallel]
     keys, offsets = [], []
     for block in blocks(nest):
         found = [(access.source, False, access.offset) for access in reads(block.expressions())]

@@ -37,6 +37,8 @@ class Tasks:
 
     vars: tuple[Var, ...]
     body: Body
+    leading: Expr | None = None
+    """If a run-time size decides it, how many values of the first variable there are to share out."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class Workload:
     assigns: tuple[Assign, ...]
     working_set: int = 0
     """That of its `Task`. It decides only how memory is walked and prefetched."""
+    needed: tuple[Expr, ...] = ()
+    """Those of the `Compute`'s that concern only independent axes."""
 
     def expressions(self) -> list[Expr]:
         return [expr for assign in self.assigns for expr in assign.expressions()]
@@ -60,13 +62,18 @@ def workload_of(op: Compute, slots: Mapping[Value, Slot], working_set: int = 0) 
     colliding = set().union(*(colliding_axes(store.index, op.axes) for store in op.stores))
     independent = tuple(axis for axis in op.axes if axis not in colliding)
 
+    needed = bind_loads([test for test in op.needed if test.vars.isdisjoint(colliding)], slots)
+
     def reshape(exprs: list[Expr]) -> list[Expr]:
-        nonlocal independent
-        independent, exprs = _natural_axes(independent, exprs)
+        nonlocal independent, needed
+        independent, moved = _natural_axes(independent, [*exprs, *needed])
+        exprs, needed = moved[: len(exprs)], moved[len(exprs) :]
         return substitute(exprs, {node: _natural_reduction(node) for node in reductions(exprs)})
 
     reshaped = map_assigns(assigns, reshape)
-    return Workload(independent, tuple(axis for axis in op.axes if axis in colliding), reshaped, working_set)
+    return Workload(
+        independent, tuple(axis for axis in op.axes if axis in colliding), reshaped, working_set, tuple(needed)
+    )
 
 
 def _natural_reduction(node: Reduce) -> Expr:

@@ -14,7 +14,7 @@ from spritz import ir
 from spritz.ir import BOOL, FLOAT32, Builder, Const, Expr, Value
 from spritz.ir.algebra import Operand
 from spritz.ir.scalar import identity
-from spritz.ir.value import is_half
+from spritz.ir.value import is_float, is_half
 from spritz.ops.size import Dim, Shape, ShapeError, Size, capacities, capacity, dimension, extent, require
 
 _Item = TypeVar("_Item")
@@ -141,6 +141,13 @@ def compute(builder: Builder, shape: Sequence[Dim], element: Callable[..., Expr]
         return ir.select(within(index, shape), value, 0) if value.reduces else value
 
     return wrap(builder, builder.compute(room, guarded), shape)
+
+
+def cleared(x: Tensor) -> Tensor:
+    """`x` as a graph's result. Zeros beyond its run-time sizes show a back end that no work is needed there."""
+    if x.is_static or not is_float(x.dtype):
+        return x
+    return compute(x.builder, x.shape, lambda *index: ir.select(within(index, x.shape), x.at(*index), 0))
 
 
 def scalar(builder: Builder, value: Expr) -> Tensor:

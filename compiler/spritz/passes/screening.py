@@ -154,6 +154,10 @@ def _can_screen(search: _Search) -> bool:
     products = reductions([value])
     return (
         value.dtype == FLOAT32
+        # In a row that is masked as a whole all columns tie, and none could be ruled out.
+        and all(
+            search.column in node.args[0].vars for node in walk([value]) if is_apply(node, "select") and node.reduces
+        )
         and search.column.extent >= _MIN_COLUMNS
         and search.column.extent * sum(points(node.axes) for node in products) >= _MIN_WEIGHTS
         and all(_slope(value, node) and can_bound(node, search.column) for node in products)

@@ -16,6 +16,7 @@ from spritz.kernels.workload import Workload
 from spritz.onednn import library
 from spritz.onednn.kernel import onednn_kernel
 from spritz.onednn.offload import is_chosen, offload
+from spritz.passes.demand import mark_needed
 from spritz.passes.distribute import distribute_loops
 from spritz.passes.fuse import fuse
 from spritz.passes.hoist import hoist_invariants
@@ -117,6 +118,7 @@ def bound_plan(graph: Graph, settings: Settings) -> tuple[Plan, Binding]:
     if settings.options.onednn or settings.offloaded:
         library.load()
         offload(graph, settings.offloads)
+    mark_needed(graph)
 
     def kernel(workload: Workload, split: bool) -> Kernel:
         threads = workers if split else 1

@@ -19,6 +19,7 @@ from spritz.frontend.onnx.protos import check_size
 from spritz.ir import Value
 from spritz.ir.value import is_float
 from spritz.limits import label
+from spritz.ops.tensor import cleared
 from spritz.signature import Container, Length, Signature
 from spritz.source import Request, Source, Specialisation
 from spritz.structure import Form
@@ -63,7 +64,7 @@ class OnnxModel(Source):
             given = request.leaves[leaf.slot]
             return replace(leaf, value=given if isinstance(leaf, signature.Number) else tuple(given.flatten().tolist()))
 
-        values = [x.value for x in conversion.outputs]
+        values = [cleared(x).value for x in conversion.outputs]
 
         def length(dim: ops.Dim) -> int | Length:
             if isinstance(dim, int):
