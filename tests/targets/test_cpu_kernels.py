@@ -112,7 +112,7 @@ def test_vector_maths_is_within_a_few_units_of_the_last_place(arch):
     x = np.concatenate([np.linspace(-12, 12, 20001), np.geomspace(1e-30, 80, 5000), np.pi * np.arange(25)]).astype(
         np.float32
     )
-    names = ["exp", "tanh", "sigmoid", "erf", "log", "log1p", "expm1", "sin", "cos"]
+    names = ["exp", "tanh", "sigmoid", "erf", "log", "log1p", "expm1", "sin", "cos", "tan", "sinh", "atan", "asinh"]
     graph = graph_of(lambda b, x: [ops.apply(name, x) for name in names], x)
     for name, ours in zip(names, targets.build(graph, settings_for(arch=arch)).run([x]), strict=True):
         with np.errstate(all="ignore"):

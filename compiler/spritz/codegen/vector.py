@@ -18,7 +18,7 @@ from spritz.kernels.statements import Range, Writes
 
 VECTOR_TYPES = {FLOAT32: "vf", INT32: "vi"}
 
-_VECTOR_MATHS = ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "abs", "watch")
+_LANE_BY_LANE = ("sqrt", "floor", "ceil", "trunc", "round", "fmod")  # C compilers vectorise all but the last.
 _INTEGER_OPERATORS = ("add", "sub", "mul", "min", "max", "neg", "not", "and", "or", "xor", "eq", "lt", "le")
 
 
@@ -177,7 +177,7 @@ class Vectors:
             if kind == "vf":
                 return f"vf_select({b} != {b}, {b}, vf_at_{'most' if operator == 'min' else 'least'}({a}, {b}))"
             return f"vi_select({a} {'<' if operator == 'min' else '>'} {b}, {a}, {b})"
-        if operator in _VECTOR_MATHS:
+        if operator not in _LANE_BY_LANE:
             return f"vf_{operator}({', '.join(args)})"
         result = self.out.define(kind, "{0}")
         lanewise = ", ".join(f"{arg}[l]" for arg in args)

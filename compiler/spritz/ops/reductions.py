@@ -167,5 +167,10 @@ def group_norm(x: Tensor, groups: int, scale: Tensor | None, shift: Tensor | Non
     if groups < 1 or channels % groups:
         raise ShapeError(f"{x} cannot be split into {groups} groups of channels")
     grouped = reshape(x, replaced(x.shape, 1, groups, channels // groups))
-    normal = standardize(grouped, range(2, grouped.rank), epsilon)[0]
-    return _channel_affine(reshape(normal, x.shape), scale, shift, x.dtype)
+    spread = (x.shape[0], channels, *[1] * (x.rank - 2))
+    # With statistics for each channel, `x` is walked in whatever layout it has.
+    means, factors = (
+        compute(x.builder, spread, lambda n, c, *ones, of=statistic: of.at(n, c // (channels // groups), 0, *ones))
+        for statistic in standardize(grouped, range(2, grouped.rank), epsilon)[1:]
+    )
+    return _channel_affine((widen(x) - means) * factors, scale, shift, x.dtype)

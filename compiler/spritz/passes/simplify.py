@@ -16,6 +16,7 @@ from spritz.passes.inlining import consumed, element, inline, is_definition
 
 _SMALL_CONSTANT = 1 << 16  # Elements. A larger constant is only made from operands at least as large.
 _VIEW_NODES = 64
+_BROADCAST = 32  # Uses of each element, from which a view with divisions in its index is stored.
 
 Seen = ChainMap[Hashable, list[Value]]
 
@@ -59,6 +60,10 @@ def is_regular(expr: Expr) -> bool:
         elif isinstance(node, Apply) and node.operator == "select":
             return False
     return True
+
+
+def _is_affine_view(view: Compute) -> bool:
+    return all(is_affine(coordinate) for access in view.loads() for coordinate in access.args)
 
 
 class _Sweep:
@@ -127,6 +132,12 @@ class _Sweep:
         if views := {node.source: self.views[node.source] for node in op.loads() if node.source in self.views}:
             for access in reread_loads(op):
                 if access.source in views and not is_regular(element(views[access.source], access.args)):
+                    del views[access.source]
+            for access in op.loads():
+                is_broadcast = (
+                    access.source in views and points(op.axes) >= _BROADCAST * access.source.type.size > _BROADCAST
+                )
+                if is_broadcast and not _is_affine_view(views[access.source]):
                     del views[access.source]
             inline(op, views)
         _drop_overwritten_bases(op)

@@ -221,7 +221,7 @@ static int launch(const Job* job, void* const* args) {
 
 /* Cores may be far apart, busy or asleep, and then a short program is faster on one. Both ways give the same bits.
    So the other way is tried now and then, the more seldom the more time the last trial lost. */
-enum { SHORT_NANOSECONDS = 500000, WARMING_CALLS = 2, TRIAL_CALLS = 16, CALLS_BETWEEN = 64, CALLS_PER_LOST_CALL = 200 };
+enum { SHORT_NANOSECONDS = 2000000, WARMING_CALLS = 2, TRIAL_CALLS = 16, CALLS_BETWEEN = 64, CALLS_PER_LOST_CALL = 400 };
 
 static void note_time(Pace* pace, float taken) {
   int tried = ++pace->calls - pace->next_trial - WARMING_CALLS;

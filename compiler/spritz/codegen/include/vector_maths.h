@@ -112,6 +112,22 @@ INLINE vf vf_log(vf x) {
   return vf_select((x > 0.f) & (x < infinity), result, odd);
 }
 
+/* The rarer functions come from glibc's vector library where there is one, and else lane by lane. */
+#if defined __GLIBC__ && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235 && defined __AVX2__ && LANES >= 8
+#if LANES == 16
+#define VECTOR_ABI "_ZGVeN16"
+#else
+#define VECTOR_ABI "_ZGVdN8"
+#endif
+#define UNARY(name) __attribute__((const)) vf vf_##name(vf) __asm__(VECTOR_ABI "v_" #name "f");
+#define BINARY(name) __attribute__((const)) vf vf_##name(vf, vf) __asm__(VECTOR_ABI "vv_" #name "f");
+#else
+#define UNARY(name) INLINE vf vf_##name(vf x) { EACH_LANE(l) x[l] = name##f(x[l]); return x; }
+#define BINARY(name) INLINE vf vf_##name(vf x, vf y) { EACH_LANE(l) x[l] = name##f(x[l], y[l]); return x; }
+#endif
+UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+BINARY(pow) BINARY(atan2)
+
 /* How often `watch` has met NaN or infinity. Python looks before and after a call. */
 unsigned alarms;
 
