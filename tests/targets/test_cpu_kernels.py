@@ -117,3 +117,10 @@ def test_vector_maths_is_within_a_few_units_of_the_last_place(arch):
     for name, ours in zip(names, targets.build(graph, settings_for(arch=arch)).run([x]), strict=True):
         with np.errstate(all="ignore"):
             np.testing.assert_allclose(ours, OPERATORS[name].evaluate(x.astype(np.float64)), rtol=4e-7, err_msg=name)
+
+
+def test_row_sums_in_a_small_array_on_the_stack(arch):
+    def program(b, x):
+        return [ops.reduce("add", ops.matmul(x, weights(b, 1024, 1024)), [1])]
+
+    check_native(graph_of(program, normal(16, 1024)), normal(16, 1024), arch=arch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -14,12 +15,14 @@ from pathlib import Path
 from spritz.errors import ToolchainError
 from spritz.runtime.cache import cached
 
-_FLAGS = (
+_FLAGS: tuple[str, ...] = (
     "-O2", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno",
     "-fno-trapping-math", "-U_FORTIFY_SOURCE",
     "-fno-delete-null-pointer-checks",  # GCC 12 rebases addresses on zero, then drops the kernel as undefined.
     "-fno-schedule-insns2",  # Loads out of address order defeat the hardware's prefetcher.
 )  # fmt: skip
+if platform.machine() == "x86_64":
+    _FLAGS += ("-mno-red-zone",)  # GCC 12 misaligns small arrays there, then stores to them with aligned moves.
 
 
 @cache
