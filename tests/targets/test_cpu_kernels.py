@@ -124,3 +124,19 @@ def test_row_sums_in_a_small_array_on_the_stack(arch):
         return [ops.reduce("add", ops.matmul(x, weights(b, 1024, 1024)), [1])]
 
     check_native(graph_of(program, normal(16, 1024)), normal(16, 1024), arch=arch)
+
+
+@pytest.mark.parametrize("length", [64, 80, 37])
+def test_exchanges_and_gathers(arch, length):
+    def program(b, x, distances, places):
+        def exchanged(row, i):
+            return x.at(row, i ^ ir.load(ir.constant([0, 5, 15, 16, 63, 127]), [distances.at(row)]))
+
+        def gathered(row, i):
+            return x.at(ir.cast(places.at(row, i), ir.INT64) % 7, ir.cast(places.at(5 - row, i), ir.INT64))
+
+        return [ops.compute(b, x.shape, element) for element in (exchanged, gathered)]
+
+    places = np.random.default_rng(0).choice(np.int32([-(2**31), 2**31 - 1, *range(-3, length + 3)]), (6, length))
+    arrays = normal(6, length), np.arange(6), places
+    check_native(graph_of(program, *arrays), *arrays, arch=arch)

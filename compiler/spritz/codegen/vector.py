@@ -9,9 +9,9 @@ from spritz.codegen.scalar import INFIX, Scalars, c_type, library_function, oper
 from spritz.codegen.writer import Writer
 from spritz.ir.algebra import TRUE, all_of, conjuncts, substitute
 from spritz.ir.expr import Apply, Const, Expr, Linear, Var, is_apply, walk
-from spritz.ir.index import floordiv, integer, mod, stride_along
+from spritz.ir.index import floordiv, integer, linear, mod, stride_along, terms_of
 from spritz.ir.scalar import identity
-from spritz.ir.value import BOOL, FLOAT32, INT32, INT64
+from spritz.ir.value import BOOL, FLOAT32, INT32, INT64, is_half
 from spritz.kernels.access import Read, Slot
 from spritz.kernels.nest import Assign
 from spritz.kernels.statements import Range, Writes
@@ -23,8 +23,9 @@ _INTEGER_OPERATORS = ("add", "sub", "mul", "min", "max", "neg", "not", "and", "o
 
 
 def _vector_type(expr: Expr) -> str | None:
-    """Booleans are masks, and an int64 that stays small is held in 32 bits."""
-    if expr.dtype == BOOL or (expr.dtype == INT64 and max(map(abs, expr.bounds)) < 2**31):
+    """Booleans are masks. Half precision, and an int64 that stays small, are held in 32 bits."""
+    is_small = expr.dtype == INT64 and expr.bounds[0] >= -(2**31) and expr.bounds[1] < 2**31
+    if expr.dtype == BOOL or is_half(expr.dtype) or is_small:
         return "vi"
     return VECTOR_TYPES.get(expr.dtype)
 
@@ -117,6 +118,8 @@ class Vectors:
             return "RAMP"
         if self._has_vector_form(node):
             return self.out.define(kind, self._text(node, kind, [self.names[arg] for arg in node.args]))
+        if isinstance(node, Read) and (text := self._irregular_load(node)):
+            return self.out.define(kind, f"({kind}){text}")
         if isinstance(node, Read) and (stride := stride_along(node.offset, self.lane)) is not None:
             if node.dtype in VECTOR_TYPES and stride == 1:
                 return self.out.define(kind, self._load(node.source, node.offset, node.mask))
@@ -130,6 +133,44 @@ class Vectors:
                 return self.out.define(kind, f"load_flags({first})" if node.dtype == BOOL else f"{{{elements}}}")
         values = self._lane_by_lane(node, "float" if kind == "vf" else "int32_t")
         return self.out.define(kind, f"{'-' * (node.dtype == BOOL)}*({kind}*){values}")
+
+    def _irregular_load(self, node: Read) -> str | None:
+        """A vector of integers with the bits of `node`, if it is a load of halves, an exchange or a gather."""
+        slot, offset = node.source, node.offset
+        stride = stride_along(offset, self.lane)
+        if is_half(node.dtype) and stride == 1 and node.mask is TRUE and not self.active:
+            return f"load_halves({self._address(slot, offset)})"
+        if stride is not None or node.dtype not in VECTOR_TYPES or not 0 < slot.type.nbytes < 2**31:
+            return None
+        terms, _ = terms_of(offset)
+        moving = {term: step for term, step in terms.items() if self.lane in term.vars}
+        if not all(map(_vector_type, moving)):
+            return None
+        uniform, lanes = self._masks(node.mask)
+        mask = " & ".join(filter(None, [uniform and f"vi_all(-{uniform})", lanes]))
+        if (exchange := self._exchange(moving)) is not None:
+            term, first, distance = exchange
+            start = substitute([offset], {term: (first ^ distance) & -self.lanes})[0]
+            address, distance_name = self._address(slot, start), self.scalars(distance)
+            whole = f"vi_load_where({address}, vi_exchange({mask}, {distance_name}))" if mask else f"*(vi*){address}"
+            return f"vi_exchange({whole}, {distance_name})"
+        # Where the mask holds the offset is in range, so it does no harm that the sum wraps.
+        rest = self.scalars(offset - linear(moving.items()))
+        offsets = " + ".join(
+            [*(f"{self(term)} * (int32_t){step}" for term, step in moving.items()), f"(int32_t){rest}"]
+        )
+        return f"vi_gather({slot.name}, {offsets}, {mask or 'vi_all(-1)'})"
+
+    def _exchange(self, moving: dict[Expr, int]) -> tuple[Expr, Expr, Expr] | None:
+        """For ``(first + lane) ^ distance``, where `first` is a multiple of the lanes: itself, and those two."""
+        (term, step), *others = moving.items()
+        for position, distance in (
+            (term.args, term.args[::-1]) if is_apply(term, "xor") and step == 1 and not others else ()
+        ):
+            first = position - self.lane
+            if self.lane not in first.vars | distance.vars and mod(first, self.lanes) is integer(0):
+                return term, first, distance
+        return None
 
     def _lane_by_lane(self, expr: Expr, element_type: str) -> str:
         """An array of `expr` in each lane. Those of its parts that have a vector form are computed as vectors."""
@@ -158,6 +199,8 @@ class Vectors:
         assert isinstance(node, Apply)
         if node.operator == "select":
             return f"{kind}_select({', '.join(args)})"
+        if node.operator == "cast" and is_half(node.dtype) != is_half(source := node.args[0].dtype):
+            return f"vi_to_{node.dtype.name}({args[0]})" if is_half(node.dtype) else f"vf_from_{source.name}({args[0]})"
         if node.operator == "cast":
             return f"__builtin_convertvector({'-' * (node.args[0].dtype == BOOL)}{args[0]}, {kind})"
         limit = node.args[-1]

@@ -229,6 +229,8 @@ def _bounds(operator: str, args: tuple[Expr, ...]) -> Bounds | None:
         return min(corners), max(corners)
     if operator == "mod" and right[0] > 0:
         return 0, right[1] - 1
+    if operator in ("and", "or", "xor") and min(left[0], right[0]) >= 0 and args[0].dtype != BOOL:
+        return 0, min(left[1], right[1]) if operator == "and" else 2 ** max(left[1], right[1]).bit_length() - 1
     return None
 
 

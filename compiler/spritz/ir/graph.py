@@ -106,6 +106,8 @@ class Compute(Op):
     bases: list[Value | None]
     needed: tuple[Expr, ...] = field(default=(), kw_only=True)
     """Tests of the axes against run-time sizes. Nothing reads the stores of a point that fails one."""
+    is_row_major: bool = field(default=False, kw_only=True)
+    """Whether its results must be stored as their shapes say, whatever their neighbours prefer."""
 
     def expressions(self) -> list[Expr]:
         return [expr for store in self.stores for expr in (*store.index, store.value)]

@@ -58,11 +58,15 @@ class Team:
             yield cycles(op, part) + missed * traffic(op, part) / MISS_BYTES_PER_CYCLE + _TASK_CYCLES
 
 
+def likely_trips(loop: Loop) -> int:
+    return loop.known_trips or min(loop.trips.bounds[1], _GUESSED_TRIPS)
+
+
 def counted(ops: Sequence[Op], times: float = 1, parallel: list[tuple[Work, int]] | None = None) -> Work:
     """The work in `ops`. If there is a list `parallel`, such loops go there instead, with their slices."""
     work: list[tuple[Compute, float]] = []
     for op in ops:
-        trips = (op.known_trips or min(op.trips.bounds[1], _GUESSED_TRIPS)) if isinstance(op, Loop) else 1
+        trips = likely_trips(op) if isinstance(op, Loop) else 1
         if isinstance(op, Compute):
             work.append((op, times))
         elif isinstance(op, Loop) and op.parallel and parallel is not None:

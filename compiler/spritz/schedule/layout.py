@@ -22,7 +22,8 @@ _LINE_BYTES = 64
 def choose_layouts(routine: Routine) -> None:
     steps = list(walk_steps(routine.steps))
     tasks = [step for step in steps if isinstance(step, Task)]
-    passed = {b for step in steps if isinstance(step, Invoke) for arg in (*step.args, *step.results) for b in arg.ring}
+    fixed = {b for step in steps if isinstance(step, Invoke) for arg in (*step.args, *step.results) for b in arg.ring}
+    fixed.update(buffer for task in tasks if task.op.is_row_major for buffer in task.writes())
     touching: dict[Buffer, list[Task]] = {}
     for task in tasks:
         for buffer in task.buffers.values():
@@ -37,7 +38,7 @@ def choose_layouts(routine: Routine) -> None:
         task, axis = pending.popleft()
         for buffer, index in _accesses(task):
             along = [d for d, coordinate in enumerate(index) if stride_along(coordinate, axis) == 1]
-            if along and buffer.is_scratch and buffer not in inner and buffer not in passed:
+            if along and buffer.is_scratch and buffer not in inner and buffer not in fixed:
                 inner.update(dict.fromkeys(buffer.ring, along[-1]))
                 for other in (other for member in buffer.ring for other in touching.get(member, ())):
                     if other not in settled and (follows := _axis_along(other, buffer.ring, along[-1])) is not None:

@@ -20,6 +20,7 @@ from spritz.passes.demand import mark_needed
 from spritz.passes.distribute import distribute_loops
 from spritz.passes.fuse import fuse
 from spritz.passes.hoist import hoist_invariants
+from spritz.passes.panels import pack_operands
 from spritz.passes.pipeline import Pass
 from spritz.passes.products import split_concatenations, split_long_reductions, tabulate_products
 from spritz.passes.recursion import batch_recursion
@@ -118,6 +119,7 @@ def bound_plan(graph: Graph, settings: Settings) -> tuple[Plan, Binding]:
     if settings.options.onednn or settings.offloaded:
         library.load()
         offload(graph, settings.offloads)
+    pack_operands(graph)
     mark_needed(graph)
 
     def kernel(workload: Workload, split: bool) -> Kernel:

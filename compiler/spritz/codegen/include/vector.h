@@ -19,6 +19,7 @@ INLINE vf vf_select(vi mask, vf a, vf b) { return (vf)vi_select(mask, (vi)a, (vi
 #else
 #define FOR_LANES(f, n) FOUR(f, n, 0)
 #endif
+#define CROSSED(l, n) (l) ^ n
 #define RAMP ((vi){FOR_LANES(CROSSED, 0)})
 
 /* The compilers' own names stand in for <immintrin.h>, which takes longer to parse than most programs. */
@@ -49,11 +50,54 @@ INLINE void vf_store_where(void* p, vf x, vi mask) {
 INLINE vi vi_load_where(const void* p, vi mask) { return (vi)vf_load_where(p, mask); }
 INLINE void vi_store_where(void* p, vi x, vi mask) { vf_store_where(p, (vf)x, mask); }
 
+/* Lanes that the mask leaves out read the first element, and give zero. */
+INLINE vi vi_gather(const void* p, vi offsets, vi mask) {
+  typedef int32_t __attribute__((may_alias)) Word;
+  offsets &= mask;
+#define GATHERED(l, n) ((const Word*)p)[(uint32_t)offsets[l]]
+  return (vi){FOR_LANES(GATHERED, 0)} & mask;
+}
+
+/* x with each lane l replaced by lane l ^ n, for an n that is known only at run time. */
+INLINE vi vi_exchange(vi x, int64_t n) {
+  vi from = (RAMP ^ (int32_t)n) & (LANES - 1);
+#if defined __clang__
+#define EXCHANGED(l, n) x[from[l]]
+  return (vi){FOR_LANES(EXCHANGED, 0)};
+#else
+  return __builtin_shuffle(x, from);
+#endif
+}
+
 /* Between masks and booleans in memory, by halves, which compilers have instructions for. */
 typedef int16_t vs __attribute__((vector_size(2 * LANES)));
 typedef int8_t vb __attribute__((vector_size(LANES), aligned(1), may_alias));
 INLINE vi load_flags(const void* p) { return __builtin_convertvector(__builtin_convertvector(*(vb*)p, vs), vi) != 0; }
 INLINE void store_flags(void* p, vi mask) { *(vb*)p = __builtin_convertvector(__builtin_convertvector(-mask, vs), vb); }
+
+/* A half-precision number is held in the low bits of a lane. These follow scalar.h. */
+typedef uint16_t vh __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+INLINE vi load_halves(const void* p) {
+#if LANES >= 8 && defined __AVX2__
+  vi wide; /* GCC would widen each half of the vector on its own. */
+  __asm__("vpmovzxwd %1, %0" : "=v"(wide) : "m"(*(const vh*)p));
+  return wide;
+#else
+  return __builtin_convertvector(*(const vh*)p, vi);
+#endif
+}
+INLINE vf vf_from_bfloat16(vi x) { return (vf)(x << 16); }
+INLINE vi vi_to_bfloat16(vf x) { return vi_select(x != x, vi_all(0x7fc0), (vi)(((vu)x + 0x7fff + ((vu)x >> 16 & 1)) >> 16)); }
+INLINE vf vf_from_float16(vi x) {
+  vi size = x & 0x7fff, normal = (size << 13) + vi_select(size >= 0x7c00, vi_all(224 << 23), vi_all(112 << 23));
+  return (vf)((x & 0x8000) << 16 | vi_select(size < 0x400, (vi)(__builtin_convertvector(size, vf) * 0x1p-24f), normal));
+}
+INLINE vi vi_to_float16(vf x) {
+  vi halves;
+  EACH_LANE(l) halves[l] = to_float16(x[l]);
+  return halves;
+}
 
 /* Programs are built without contraction, so that a * b + c rounds twice as in eager. Sums ask for this. */
 #if defined __clang__ && __has_builtin(__builtin_elementwise_fma) && (defined __FMA__ || defined __aarch64__)
@@ -85,7 +129,6 @@ INLINE vi vi_dot4(vi a, vi b, vi c) {
 }
 
 /* x with each lane l replaced by lane l ^ n; and every other lane of a, then of b, from lane n on. */
-#define CROSSED(l, n) (l) ^ n
 #define ALTERNATE(l, n) 2 * (l) + n
 #define CROSS(x, n) __builtin_shufflevector(x, x, FOR_LANES(CROSSED, n))
 #define EVERY_OTHER(a, b, n) __builtin_shufflevector(a, b, FOR_LANES(ALTERNATE, n))
