@@ -24,6 +24,7 @@ _SHORT_EPILOGUE = 12  # Reads and instructions.
 _FOREIGN_COST = 2.5  # Of a byte that another worker wrote, against a byte of weights.
 _LIGHT_WEIGHTS = 40 << 10
 _OVERFLOWING = 1.2  # A working set of so many private caches mostly comes from further away.
+_OWN_SHARE = 0.25  # Of the shared cache, which other processes use too.
 _SHORT_DOT = 256
 _DOT_PRODUCTS = 4  # Side by side, to hide the latency of their additions.
 
@@ -39,7 +40,13 @@ def cpu_kernel(workload: Workload, cpu: Cpu, threads: int, trace: Trace | None =
     nest = replay(nest, trace or cpu_trace(sums, output, choose_tiling(sums, output, cpu, threads), cpu, threads))
     shares = worker_shares(nest, threads)
     load = workload.working_set / threads / cpu.private_cache
-    home: Home = "memory" if workload.working_set > cpu.shared_cache else "shared" if load > _OVERFLOWING else "private"
+    home: Home = (
+        "memory"
+        if workload.working_set > _OWN_SHARE * cpu.shared_cache
+        else "shared"
+        if load > _OVERFLOWING
+        else "private"
+    )
     kernel = lower(nest, lambda body: add_prefetches(body, shares, home))
     # Weights that overflow a worker's cache evict each other in order. Going back starts with those still there.
     alternates = kernel.is_parallel and 0.55 < load < 8
