@@ -127,12 +127,75 @@ def test_sorting_is_stable_and_nan_is_greatest(length, descending, spare, target
     np.testing.assert_array_equal(got, order[:, :count])
 
 
-@pytest.mark.parametrize("choices", [[np.nan, np.inf, 1], [3, 2, 1], [-np.inf] * 3])
-def test_top_k_of_a_long_axis_takes_the_first_of_equals(choices):
-    x = rng.choice(np.float32([*choices, -np.inf]), (2, 1301), p=[0.001, 0.001, 0.01, 0.988])
-    x[1, -1] = choices[0]
-    order = np.argsort(-np.nan_to_num(x, nan=99, posinf=50, neginf=-50), kind="stable")
-    np.testing.assert_array_equal(run(lambda x: ops.top_k(x, 5, 1)[1], x), order[:, :5])
+def stable_order(x, descending):
+    """Along axis 1."""
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks if descending else ranks, axis=1, kind="stable")
+
+
+@pytest.mark.parametrize(("spare", "target"), [(0, "interpreter"), (40, "interpreter"), (3, "cpu")])
+@pytest.mark.parametrize("count", [5, 70])
+@pytest.mark.parametrize("largest", [False, True])
+def test_top_k_of_a_long_axis_takes_the_first_of_equals(largest, count, spare, target):
+    mixtures = [
+        [np.nan, np.inf, 1, -np.inf],
+        [3, 2, 1, -np.inf],
+        [-np.inf, 1, np.inf, np.nan],
+        [-1, 1, -0.0, 0.0],
+        [np.nan] * 4,
+        [-np.inf] * 4,
+        [np.inf] * 4,
+    ]
+    x = np.stack([rng.choice(np.float32(choices), 1301, p=[0.001, 0.001, 0.01, 0.988]) for choices in mixtures])
+    x[:, -1] = [choices[0] for choices in mixtures]
+    x = np.concatenate([x, normal(1, 1301)])
+    got = run(lambda x: ops.top_k(x, count, 1, largest)[1], x, spare=spare, target=target)
+    np.testing.assert_array_equal(got, stable_order(x, largest)[:, :count])
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, np.int32, np.int64, np.uint64, np.float16, np.float64])
+@pytest.mark.parametrize("descending", [False, True])
+def test_the_extremes_of_a_type_are_sorted_along_a_middle_axis(dtype, descending):
+    ends = {"b": [], "f": [-np.inf, np.inf, np.nan]}.get(np.dtype(dtype).kind)
+    choices = np.array([0, 1, *([np.iinfo(dtype).min, np.iinfo(dtype).max] if ends is None else ends)], dtype)
+    x = rng.choice(choices, (2, 203, 3))
+    order = stable_order(x, descending)
+    np.testing.assert_array_equal(run(lambda x: ops.sort(x, 1, descending)[1], x, spare=2), order)
+    values = run(lambda x: ops.top_k(x, 3, 1, descending)[0], x, spare=2)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, order[:, :3], 1), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.uint32, np.float64])
+def test_every_bit_of_a_wide_key_counts(dtype):
+    halves = rng.choice(np.uint32([0, 1, 2**31 - 1, 2**31, 2**32 - 1]), (2, 2 * 333))
+    x = halves.view(dtype)
+    order = stable_order(x, True)
+    np.testing.assert_array_equal(run(lambda x: ops.sort(x, 1, True)[1], x, target="cpu"), order)
+    np.testing.assert_array_equal(run(lambda x: ops.top_k(x, 4)[1], x, target="cpu"), order[:, :4])
+
+
+@pytest.mark.parametrize(("count", "room"), [(0, 4), (3, 4), (9, 50), (500, 900)])
+def test_top_k_with_a_run_time_count(count, room):
+    x = normal(2, 900).round(1)
+    got = run(lambda x, k: ops.top_k(x, ops.dimension(k.at(), room))[1], x, np.array(count))
+    np.testing.assert_array_equal(got, stable_order(x, True)[:, :count])
+
+
+@pytest.mark.parametrize("shape", [(0, 200), (3, 0)])
+def test_nothing_is_sorted_and_summed(shape):
+    x = normal(*shape)
+    assert run(lambda x: ops.sort(x)[1], x).shape == run(lambda x: ops.cumulative("add", x, 1), x).shape == shape
+    assert run(ops.true_positions, x).shape == (0,)
+
+
+@pytest.mark.parametrize(("spare", "target"), [(0, "interpreter"), (5, "interpreter"), (5, "cpu")])
+@pytest.mark.parametrize("length", [9, 64, 101])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_search_sorted(side, length, spare, target):
+    edges = np.sort(normal(2, length).round(1))
+    x = np.concatenate([edges, normal(2, 9), np.float32([[np.nan, np.inf, -np.inf]] * 2)], 1)
+    got = run(lambda edges, x: ops.search_sorted(edges, x, side == "right"), edges, x, spare=spare, target=target)
+    np.testing.assert_array_equal(got, [np.searchsorted(*row, side) for row in zip(edges, x, strict=True)])
 
 
 def test_top_k_reaches_the_nans_last():
@@ -140,20 +203,43 @@ def test_top_k_reaches_the_nans_last():
     assert run(lambda x: ops.top_k(x, 4, largest=False)[1], x).tolist() == [40, 41, 0, 1]
 
 
-@pytest.mark.parametrize("exclusive", [False, True])
-def test_long_running_totals(exclusive):
-    x = rng.integers(-9, 9, 1000)
-    np.testing.assert_array_equal(run(lambda x: ops.cumulative("add", x, 0, exclusive), x), x.cumsum() - exclusive * x)
+@pytest.mark.parametrize(("spare", "target"), [(0, "interpreter"), (3, "cpu")])
+@pytest.mark.parametrize(("length", "exclusive"), [(33, True), (1000, False), (20011, False), (20011, True)])
+def test_long_running_totals(length, exclusive, spare, target):
+    x = rng.integers(-(2**40), 2**40, length)
+    got = run(lambda x: ops.cumulative("add", x, 0, exclusive), x, spare=spare, target=target)
+    np.testing.assert_array_equal(got, x.cumsum() - exclusive * x)
 
 
-@pytest.mark.parametrize("function", [ops.sort, lambda x: ops.top_k(x, 5), lambda x: ops.cumulative("add", x, 0)])
+@pytest.mark.parametrize("target", ["interpreter", "cpu"])
+@pytest.mark.parametrize(("combiner", "function"), [("min", np.minimum), ("max", np.maximum), ("mul", np.multiply)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_running_values_pass_nan_on(axis, combiner, function, target):
+    x = 1 + normal(37, 301) / 9
+    x[20, 150] = np.nan
+    got = run(lambda x: ops.cumulative(combiner, x, axis), x, spare=2, target=target)
+    np.testing.assert_allclose(got, function.accumulate(x, axis), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("spare", "target"), [(0, "interpreter"), (3, "cpu")])
+@pytest.mark.parametrize("share", [0, 0.4, 1])
+def test_true_positions(share, spare, target):
+    mask = rng.random((7, 93)) < share
+    got = run(ops.true_positions, mask, spare=spare, target=target)
+    np.testing.assert_array_equal(got, np.flatnonzero(mask), strict=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [ops.sort, lambda x: ops.top_k(x, 5), lambda x: ops.cumulative("add", x, 0), lambda x: ops.search_sorted(x, x)],
+)
 def test_code_does_not_grow_with_length(function):
     def operations(length):
         b = ir.Builder()
         function(ops.wrap(b, b.input(ir.Type(ir.FLOAT32, (length,)))))
         return len(list(b.main.walk()))
 
-    assert operations(10**4) == operations(10**7)
+    assert operations(10**5) == operations(10**8)
 
 
 def test_argmax_takes_the_first_tie_or_nan():

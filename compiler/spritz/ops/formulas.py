@@ -81,6 +81,13 @@ def softplus(x: Expr) -> Expr:
     return relu(x) + apply("log1p", apply("exp", -apply("abs", x)))
 
 
+def mish(x: Expr) -> Expr:
+    """``x * tanh(softplus(x))`` with one exponential. From 20 on, the second factor rounds to one."""
+    grown = apply("exp", apply("min", x, 20))
+    excess = grown * (grown + 2)
+    return x * (excess / (excess + 2))
+
+
 def hard_sigmoid(x: Expr, slope: float = 1 / 6, offset: float = 0.5) -> Expr:
     return clamp(x * slope + offset, 0, 1)
 

@@ -1,217 +1,282 @@
-"""Running totals, sorting and selection. Long axes use loops, so neither code nor work is quadratic."""
+"""Sorting and searching. Long axes use loops, so neither code nor work is quadratic.
+
+An element is ranked by a *key* and then by a *tag*, both rising. The key is its value, turned round for a
+descending order. The tag is its position plus a class, which sets NaN and padding apart from the infinity or the
+greatest integer that stands in as their key. So the order is total and stable, and takes only plain comparisons.
+A 64-bit integer makes two keys, since 32-bit comparisons are much faster on every target.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from spritz import ir
-from spritz.ir import BOOL, INT64, Const, Expr, Value
+from spritz.ir import FLOAT64, INT32, INT64, Builder, Const, Expr, Value
+from spritz.ir.algebra import axes_for
 from spritz.ir.index import ceil_div
 from spritz.ir.scalar import identity
+from spritz.ir.value import is_float
 from spritz.ops import formulas
-from spritz.ops.indexing import take
-from spritz.ops.pointwise import cast, empty, full, widen
+from spritz.ops.pointwise import cast, full
 from spritz.ops.reductions import arg_extreme, reduce
-from spritz.ops.size import Dim, ShapeError, capacity, dimension, extent, require
-from spritz.ops.tensor import Tensor, compute, fold, replaced, update, working_dtype, wrap
-from spritz.ops.views import flip, index_at, narrow, place, reshape, stack
+from spritz.ops.size import Dim, Shape, capacities, capacity, clamp, extent, position_dtype, require
+from spritz.ops.tensor import Tensor, compute, fold, update
+from spritz.ops.views import move_axis, place
 
 _SHORT = 32  # Up to here, comparing all pairs is faster than a loop.
-_BLOCK = 64
+_VECTOR = 16  # Lengths are padded to a multiple, so that an exchange takes whole vectors.
+_LEAST_GROUP = 4
+_LEADING, _NUMBER, _TRAILING, _PADDING = range(4)
+
+_Entry = Sequence[Expr]
+"""Keys, and then a tag."""
 
 
-def cumulative(combiner: str, x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    """The running "add", "mul", "min" or "max" along `axis`. An `exclusive` one leaves each element out."""
-    axis = x.axis(axis)
-    if reverse:
-        return flip(cumulative(combiner, flip(x, axis), axis, exclusive), axis)
-    builder, room, dtype = x.builder, capacity(x.shape[axis]), working_dtype(x.dtype)
-    neutral = Const(identity(combiner, dtype), dtype)
+@dataclass(frozen=True)
+class _Rows:
+    """Rows of `length` entries, which `entry` gives by their index."""
 
-    def earlier(source: Tensor, index: Sequence[Expr], distance: Expr | int) -> Expr:
-        position = index[axis] - distance
-        return ir.select(position >= 0, source.read(*replaced(index, axis, position)), neutral)
+    builder: Builder
+    lead: Shape
+    length: int
+    entry: Callable[..., _Entry]
 
-    def all_earlier(*index: Expr) -> Expr:
-        def term(k: Expr) -> Expr:
-            return ir.select(k < index[axis] + int(not exclusive), x.read(*replaced(index, axis, k)), neutral)
+    @property
+    def parts(self) -> range:
+        """The places in an entry."""
+        return range(len(self.entry(*axes_for(capacities([*self.lead, self.length]))[1])))
 
-        return ir.reduce(combiner, [room], term)
+    def tensor(self, part: int) -> Tensor:
+        return compute(self.builder, [*self.lead, self.length], lambda *index: self.entry(*index)[part])
 
-    if room <= _SHORT:
-        return cast(compute(builder, x.shape, all_earlier), x.dtype)
+    def stored(self) -> list[Value]:
+        return [self.tensor(part).value for part in self.parts]
 
-    def double_reach(step: Value, carried: Value) -> list[Value]:
-        totals, reach = wrap(builder, carried, x.shape), ir.apply("shl", 1, ir.load(step))
-        doubled = compute(builder, x.shape, lambda *i: ir.apply(combiner, earlier(totals, i, reach), totals.at(*i)))
-        return [doubled.value]
+    def of(self, parts: Sequence[Value]) -> _Rows:
+        return _Rows(self.builder, self.lead, parts[0].shape[-1], lambda *i: [ir.load(part, i) for part in parts])
 
-    start = compute(builder, x.shape, lambda *index: earlier(x, index, int(exclusive)))
-    (result,) = builder.repeat((room - 1).bit_length(), [start.value], double_reach)
-    return cast(wrap(builder, result, x.shape), x.dtype)
+    def padded(self) -> _Rows:
+        return replace(self, length=_padded(self.length))
 
 
-def _precedes(key: Expr, at: Expr, other: Expr, other_at: Expr, descending: bool) -> Expr:
-    """The strict order of a stable sort, in which NaN is the greatest value."""
-    low, high = (other, key) if descending else (key, other)
-    tied = key.eq(other) | (formulas.is_nan(key) & formulas.is_nan(other))
-    return (low < high) | (formulas.is_nan(high) & ~formulas.is_nan(low)) | (tied & (at < other_at))
+def _precedes(one: _Entry, other: _Entry) -> Expr:
+    is_less = one[0] < other[0]
+    return is_less | (one[0].eq(other[0]) & _precedes(one[1:], other[1:])) if one[1:] else is_less
 
 
-def _keys(x: Tensor) -> Tensor:
-    return cast(x, ir.INT32) if x.dtype == BOOL else widen(x)
+def _greatest(like: Expr) -> Expr:
+    return Const(identity("min", like.dtype), like.dtype)
 
 
-def _with_values(x: Tensor, positions: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    values = compute(x.builder, positions.shape, lambda *i: x.at(*replaced(i, axis, positions.at(*i))))
-    return values, positions
+def _class_size(tag_dtype: np.dtype) -> int:
+    return 1 << (8 * tag_dtype.itemsize - 3)
 
 
-def _order_by_counting(keys: Tensor, axis: int, descending: bool) -> Tensor:
+def _position(tag: Expr) -> Expr:
+    return ir.cast(tag & (_class_size(tag.dtype) - 1), INT64)
+
+
+def _padded(length: int) -> int:
+    return ceil_div(length, _VECTOR) * _VECTOR
+
+
+def _keys(value: Expr) -> list[Expr]:
+    """What orders like `value`, NaN apart."""
+    if is_float(value.dtype):
+        return [ir.select(formulas.is_nan(value), math.inf, value)]
+    if value.bounds[0] >= -(2**31) and value.bounds[1] < 2**31:
+        return [ir.cast(value, INT32)]
+    high, low = (ir.cast(half, INT32) for half in (ir.apply("shr", value, 32), value))
+    # With its top bit turned over, an unsigned number orders like a signed one.
+    top_bit = -(2**31)
+    return [high ^ top_bit if value.dtype.kind == "u" else high, low ^ top_bit]
+
+
+def _entries(x: Tensor, descending: bool) -> _Rows:
+    """The last axis of `x`. Every position beyond its end has an entry too, which comes after the others."""
+    dim = x.shape[-1]
+    tag_dtype = position_dtype(8 * capacity(dim))
+
+    def entry(*index: Expr) -> _Entry:
+        value, is_present = x.read(*index), index[-1] < extent(dim)
+        keys = _keys(value)
+        if descending:
+            keys = [-key if is_float(key.dtype) else ~key for key in keys]
+        kind = ir.select(formulas.is_nan(value), _LEADING if descending else _TRAILING, ir.as_expr(_NUMBER, tag_dtype))
+        tag = ir.select(is_present, kind, _PADDING) * _class_size(tag_dtype) + ir.cast(index[-1], tag_dtype)
+        return [*(ir.select(is_present, key, _greatest(key)) for key in keys), tag]
+
+    return _Rows(x.builder, x.shape[:-1], capacity(dim), entry)
+
+
+def _by_counting(rows: _Rows) -> Tensor:
+    """The tags in order, each put after as many others as precede it."""
+    shape, rows = [*rows.lead, rows.length], rows.of(rows.stored())
+
     def rank(*index: Expr) -> Expr:
-        def is_ahead(k: Expr) -> Expr:
-            rival = keys.at(*replaced(index, axis, k))
-            return ir.cast(_precedes(rival, k, keys.at(*index), index[axis], descending), INT64)
+        own = rows.entry(*index)
+        return ir.reduce("add", [rows.length], lambda k: ir.cast(_precedes(rows.entry(*index[:-1], k), own), INT32))
 
-        return fold("add", [keys.shape[axis]], is_ahead)
-
-    ranks = compute(keys.builder, keys.shape, rank)
-    blank = full(keys.builder, keys.shape, 0, INT64)
-    return update(blank, keys.shape, lambda *index: (replaced(index, axis, ranks.at(*index)), index[axis]))
+    ranks = cast(compute(rows.builder, shape, rank), INT64)
+    tags = rows.tensor(-1)
+    blank = full(rows.builder, shape, 0, tags.dtype)
+    return update(blank, shape, lambda *index: ((*index[:-1], ranks.at(*index)), tags.at(*index)))
 
 
-def _order_by_network(keys: Tensor, axis: int, descending: bool) -> Tensor:
-    """Bitonic merges in which the lower position always gets the earlier element, so no padding is needed."""
-    builder, shape = keys.builder, keys.shape
-    levels = range(1, (capacity(shape[axis]) - 1).bit_length() + 1)
-    masks = [mask for n in levels for mask in (2**n - 1, *(2**bit for bit in reversed(range(n - 1))))]
+def _network(length: int) -> list[int]:
+    """For each stage of a bitonic sort, the bits in which the positions that it compares differ."""
+    levels = range(1, (length - 1).bit_length() + 1)
+    return [mask for n in levels for mask in (2**n - 1, *(2**bit for bit in reversed(range(n - 1))))]
+
+
+def _by_network(rows: _Rows) -> Tensor:
+    """The tags in order. The lower position always gets the earlier entry, so any length will do."""
+    builder, length = rows.builder, _padded(rows.length)
+    masks = _network(length)
     table = ir.constant(masks, INT64)
 
     def exchange(stage: Value, *carried: Value) -> list[Value]:
-        current, origins = (wrap(builder, value, shape) for value in carried)
+        current = rows.of(carried)
+        mask = builder.scalar(clamp(ir.load(table, [ir.load(stage)]), 0, max(masks)))
 
-        def source(index: Sequence[Expr]) -> Sequence[Expr]:
-            own, partner = index[axis], index[axis] ^ ir.load(table, [ir.load(stage)])
-            there = replaced(index, axis, partner)
-            ahead = _precedes(
-                current.at(*there), origins.at(*there), current.at(*index), origins.at(*index), descending
-            )
-            swap = (partner < extent(shape[axis])) & ahead.eq(own < partner)
-            return replaced(index, axis, ir.select(swap, partner, own))
+        def entry(*index: Expr) -> _Entry:
+            position, partner = index[-1], index[-1] ^ ir.load(mask)
+            own, other = current.entry(*index), current.entry(*index[:-1], partner)
+            swaps = (partner < length) & _precedes(other, own).eq(position < partner)
+            if own[0].dtype == FLOAT64:
+                # These are compared one at a time, and choosing an address needs no branch.
+                return current.entry(*index[:-1], ir.select(swaps, partner, position))
+            return [ir.select(swaps, theirs, ours) for theirs, ours in zip(other, own, strict=True)]
 
-        return [
-            compute(builder, shape, lambda *index: current.at(*source(index))).value,
-            compute(builder, shape, lambda *index: origins.at(*source(index))).value,
-        ]
+        return replace(current, entry=entry).stored()
 
-    unsorted = compute(builder, shape, lambda *index: index[axis])
-    return wrap(builder, builder.repeat(len(masks), [keys.value, unsorted.value], exchange)[1], shape)
+    return rows.of(builder.repeat(len(masks), rows.padded().stored(), exchange)).tensor(-1)
+
+
+def _first_of_each(rows: _Rows, after: Sequence[Value] = ()) -> list[Value]:
+    """The parts of each row's first entry, or of its first one `after` the given one."""
+    found: list[Value] = []
+
+    def least(*row: Expr) -> Expr:
+        def term(k: Expr) -> Expr:
+            entry = rows.entry(*row, k)
+            remains = _precedes([ir.load(part, row) for part in after], entry) if after else ir.TRUE
+            is_tied = ir.all_of(own.eq(ir.load(part, row)) for own, part in zip(entry, found, strict=False))
+            return ir.select(remains & is_tied, entry[len(found)], _greatest(entry[len(found)]))
+
+        return ir.reduce("min", [rows.length], term)
+
+    for _ in rows.parts:
+        found.append(compute(rows.builder, rows.lead, least).value)
+    return found
+
+
+def _in_turn(rows: _Rows, count: Dim) -> Tensor:
+    """The first `count` tags, with a pass over the rows for each part of each entry."""
+    builder, lead, parts = rows.builder, rows.lead, rows.padded().stored()
+    shape = (*lead, count)
+
+    def pick_next(turn: Value, chosen: Value, *previous: Value) -> list[Value]:
+        first = _first_of_each(rows.of(parts), previous)
+        column = compute(builder, [*lead, 1], lambda *index: ir.load(first[-1], index[:-1]))
+        return [place(Tensor(builder, chosen, shape), column, -1, ir.load(turn)).value, *first]
+
+    before_all = [full(builder, lead, identity("max", part.dtype), part.dtype).value for part in parts]
+    inits = [full(builder, shape, 0, parts[-1].dtype).value, *before_all]
+    return Tensor(builder, builder.repeat(builder.scalar(extent(count)), inits, pick_next)[0], shape)
+
+
+def _first_tags(rows: _Rows, count: Dim) -> Tensor:
+    """The tags of the first `count` entries, and perhaps of more."""
+    if rows.length <= _SHORT:
+        return _by_counting(rows)
+    return _in_turn(rows, count) if 2 * capacity(count) <= len(_network(rows.length)) else _by_network(rows)
+
+
+def _candidates(rows: _Rows, count: int) -> _Rows:
+    """Fewer entries, with the first `count` among them: those of the groups whose own first entries come first.
+
+    The members of a group lie far apart, so that neighbouring groups are searched together.
+    """
+    shift = (rows.length // count).bit_length() // 2
+    size = 1 << shift
+    if size < _LEAST_GROUP or rows.length <= 4 * _SHORT:
+        return rows
+    builder, lead, groups = rows.builder, rows.lead, _padded(ceil_div(rows.length, size))
+
+    members = _Rows(builder, (*lead, groups), size, lambda *i: rows.entry(*i[:-2], i[-2] + i[-1] * groups))
+    leaders = _first_tags(rows.of(_first_of_each(members)), count)
+    chosen = compute(builder, [*lead, count], lambda *i: ir.cast(_position(leaders.at(*i)) % groups, leaders.dtype))
+
+    def entry(*index: Expr) -> _Entry:
+        *row, at = index
+        narrow_at = ir.cast(at, leaders.dtype)
+        group = chosen.at(*row, ir.cast(ir.apply("shr", narrow_at, shift), INT64))
+        position = ir.cast(group + (narrow_at & (size - 1)) * groups, INT64)
+        return rows.entry(*row, ir.select(at < count * size, position, at + groups * size))
+
+    return _Rows(builder, lead, count * size, entry)
+
+
+def _first(x: Tensor, count: Dim, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
+    x = move_axis(x, axis, -1)
+    shape = (*x.shape[:-1], count)
+    if x.value.type.size and capacity(count):
+        tags = _first_tags(_candidates(_entries(x, descending), capacity(count)), count)
+        last = capacity(x.shape[-1]) - 1
+        positions = compute(x.builder, shape, lambda *index: ir.apply("min", _position(tags.at(*index)), last))
+    else:
+        positions = full(x.builder, shape, 0, INT64)
+    values = compute(x.builder, shape, lambda *index: x.at(*index[:-1], positions.at(*index)))
+    return move_axis(values, -1, axis), move_axis(positions, -1, axis)
 
 
 def sort(x: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
     """The sorted values and where they were. Equal ones keep their order, and NaN is the greatest."""
-    axis = x.axis(axis)
-    order = _order_by_counting if capacity(x.shape[axis]) <= _SHORT else _order_by_network
-    return _with_values(x, order(_keys(x), axis, descending), axis)
-
-
-def _pick_in_turn(keys: Tensor, count: Dim, axis: int, largest: bool) -> Tensor:
-    """The positions of the first `count` of `sort`, with two passes over the axis for each."""
-    builder, dim, room = keys.builder, keys.shape[axis], capacity(keys.shape[axis])
-    combiner = "max" if largest else "min"
-    one, shape = replaced(keys.shape, axis, 1), replaced(keys.shape, axis, count)
-
-    def pick_next(step: Value, carried: Value) -> list[Value]:
-        chosen, turn = wrap(builder, carried, shape), ir.load(step)
-        last_key, last_at = _with_values(keys, narrow(chosen, axis, turn - 1, 1), axis)
-
-        def candidate(index: Sequence[Expr], k: Expr) -> tuple[Expr, Expr]:
-            key = keys.at(*replaced(index, axis, k))
-            return key, turn.eq(0) | _precedes(last_key.at(*index), last_at.at(*index), key, k, largest)
-
-        def number(index: Sequence[Expr], k: Expr) -> Expr:
-            key, remains = candidate(index, k)
-            counts = remains if largest else remains & ~formulas.is_nan(key)
-            return ir.select(counts, key, Const(identity(combiner, key.dtype), key.dtype))
-
-        def preference(index: Sequence[Expr], k: Expr) -> Expr:
-            key, remains = candidate(index, k)
-            fallback = ir.select(remains & formulas.is_nan(key), k + room, 2 * room)
-            return ir.select(remains & key.eq(best.at(*index)), k, fallback)
-
-        best = compute(builder, one, lambda *index: fold(combiner, [dim], lambda k: number(index, k)))
-        found = compute(builder, one, lambda *index: fold("min", [dim], lambda k: preference(index, k)) % room)
-        return [place(chosen, found, axis, turn).value]
-
-    blank = full(builder, shape, 0, INT64)
-    (positions,) = builder.repeat(builder.scalar(extent(count)), [blank.value], pick_next)
-    return wrap(builder, positions, shape)
-
-
-def _among_best_blocks(keys: Tensor, count: int, axis: int) -> Tensor:
-    """The positions of the `count` largest, which lie in the `count` blocks with the largest maxima."""
-    builder, room = keys.builder, capacity(keys.shape[axis])
-    lowest = Const(identity("max", keys.dtype), keys.dtype)
-
-    def padded(index: Sequence[Expr], position: Expr) -> Expr:
-        return ir.select(position < room, keys.at(*replaced(index, axis, position)), lowest)
-
-    def peak(*index: Expr) -> Expr:
-        return ir.reduce("max", [_BLOCK], lambda k: padded(index, index[axis] * _BLOCK + k))
-
-    peaks = compute(builder, replaced(keys.shape, axis, ceil_div(room, _BLOCK)), peak)
-    # In their own order, so that the first of equal elements still wins.
-    blocks, _ = sort(_pick_in_turn(peaks, count, axis, True), axis)
-
-    def origin(index: Sequence[Expr], at: Expr) -> Expr:
-        return blocks.at(*replaced(index, axis, at // _BLOCK)) * _BLOCK + at % _BLOCK
-
-    kept = compute(builder, replaced(keys.shape, axis, count * _BLOCK), lambda *i: padded(i, origin(i, i[axis])))
-    chosen = _pick_in_turn(kept, count, axis, True)
-    return compute(builder, chosen.shape, lambda *index: origin(index, chosen.at(*index)))
+    return _first(x, x.shape[x.axis(axis)], axis, descending)
 
 
 def top_k(x: Tensor, count: Dim, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The first `count` of `sort`."""
-    builder, axis = x.builder, x.axis(axis)
-    dim, room = x.shape[axis], capacity(x.shape[axis])
-    require(
-        builder,
-        (extent(count) >= 0) & (extent(count) <= extent(dim)),
-        f"{x} has no top {count} on axis {axis}",
-    )
-    if count == 1 and largest and x.dtype != BOOL:
+    axis = x.axis(axis)
+    fits = (extent(count) >= 0) & (extent(count) <= extent(x.shape[axis]))
+    require(x.builder, fits, f"{x} has no top {count} on axis {axis}")
+    if count == 1 and largest and x.dtype != ir.BOOL:
         return reduce("max", x, [axis], True), arg_extreme("max", x, axis, True)
-    if capacity(count) > 2 * _SHORT or room <= _SHORT or not capacity(count):
-        return _with_values(x, narrow(sort(x, axis, largest)[1], axis, 0, count), axis)
-    if largest and isinstance(dim, int) and isinstance(count, int) and room >= 4 * count * _BLOCK:
-        return _with_values(x, _among_best_blocks(_keys(x), count, axis), axis)
-    return _with_values(x, _pick_in_turn(_keys(x), count, axis, largest), axis)
+    return _first(x, count, axis, largest)
 
 
-def true_positions(mask: Tensor) -> Tensor:
-    """The row-major positions of the nonzero elements, a vector of run-time length."""
-    flags = cast(cast(reshape(mask, [-1]), BOOL), INT64)
-    length = dimension(reduce("add", flags).at(), capacity(flags.shape[0]))
-    slots = cumulative("add", flags, 0, exclusive=True)
-    result = empty(mask.builder, [length], INT64)
-    return update(result, flags.shape, lambda i: ([ir.select(flags.at(i).eq(1), slots.at(i), -1)], i))
+def search_sorted(edges: Tensor, x: Tensor, right: bool = False) -> Tensor:
+    """Where each element would go in the rising last axis of `edges`: before its equals, or to their `right`.
 
+    Any other axes of `edges` are the first ones of `x`.
+    """
+    builder, dim = x.builder, edges.shape[-1]
+    room = capacity(dim)
+    dtype = position_dtype(2 * room)
 
-def nonzero(x: Tensor) -> Tensor:
-    """``[count, rank]``: the index of each nonzero element."""
-    positions = true_positions(x)
-    if not x.rank:
-        return full(x.builder, [positions.shape[0], 0], 0, INT64)
+    def is_before(index: Sequence[Expr], k: Expr) -> Expr:
+        edge, value = edges.read(*index[: edges.rank - 1], k), x.read(*index)
+        return ~(value < edge if right else value <= edge)
 
-    def coordinate(axis: int) -> Tensor:
-        return compute(x.builder, positions.shape, lambda i: index_at(positions.at(i), x.shape)[axis])
+    if room <= _SHORT:
+        counts = compute(builder, x.shape, lambda *i: fold("add", [dim], lambda k: ir.cast(is_before(i, k), dtype)))
+        return cast(counts, INT64)
 
-    return stack([coordinate(axis) for axis in range(x.rank)], 1)
+    def halve(_: Value, lows: Value, highs: Value) -> list[Value]:
+        def narrowed(*index: Expr) -> tuple[Expr, Expr]:
+            low, high = ir.load(lows, index), ir.load(highs, index)
+            middle = ir.apply("shr", low + high, 1)
+            rises = (low < high) & is_before(index, ir.cast(clamp(middle, 0, room - 1), INT64))
+            return ir.select(rises, middle + 1, low), ir.select(rises, high, middle)
 
+        lower = compute(builder, x.shape, lambda *index: narrowed(*index)[0])
+        upper = compute(builder, x.shape, lambda *index: narrowed(*index)[1])
+        return [lower.value, upper.value]
 
-def compress(x: Tensor, mask: Tensor, axis: int) -> Tensor:
-    """The slices along `axis` for which the vector `mask` is true."""
-    if mask.rank != 1:
-        raise ShapeError(f"the mask {mask} is not a vector")
-    return take(x, true_positions(mask), axis, negative=False)
+    ends = [full(builder, x.shape, end, dtype).value for end in (0, extent(dim))]
+    return cast(Tensor(builder, builder.repeat(room.bit_length(), ends, halve)[0], x.shape), INT64)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from spritz import ir
-from spritz.ir import BOOL, INT32, INT64, Expr
+from spritz.ir import BOOL, INT64, Expr
 from spritz.ir.value import is_float
 from spritz.ops import formulas
 from spritz.ops.pointwise import apply, cast, widen
-from spritz.ops.size import ShapeError, capacity, extent, product, require, static
+from spritz.ops.size import ShapeError, capacity, extent, position_dtype, product, require, static
 from spritz.ops.tensor import Tensor, compute, elementwise, fold, normal_axes, replaced, working_dtype
 from spritz.ops.views import reshape, squeeze
 
@@ -65,7 +65,7 @@ def arg_extreme(combiner: str, x: Tensor, axis: int, keepdims: bool = False, las
     dim = x.shape[axis]
     require(x.builder, extent(dim) > 0, f"an empty axis has no arg{combiner}")
     best = reduce(combiner, x, [axis], True)
-    narrow = INT32 if capacity(dim) < 2**31 else INT64
+    narrow = position_dtype(capacity(dim))
 
     def element(*index: Expr) -> Expr:
         def candidate(k: Expr) -> Expr:

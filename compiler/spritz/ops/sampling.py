@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from spritz import ir
-from spritz.ir import INT64, Expr
+from spritz.ir import FLOAT64, INT64, Expr
+from spritz.ir.value import is_float
 from spritz.ops.pointwise import cast
 from spritz.ops.reductions import reduce
-from spritz.ops.size import clamp, extent
+from spritz.ops.size import ShapeError, capacity, clamp, extent, position_dtype, same
 from spritz.ops.tensor import Tensor, compute, inside, replaced, working_dtype
 
 
@@ -68,3 +69,72 @@ def resample(
         return ir.reduce("add", [2 * reach], term)
 
     return compute(builder, replaced(x.shape, axis, *positions.shape), element)
+
+
+def _folded_into(position: Expr, low: Expr, high: Expr) -> Expr:
+    """`position` reflected at `low` and `high` until it lies between them."""
+    span = high - low
+    phase = ir.apply("fmod", ir.apply("abs", position - low), 2 * span)
+    return ir.select(span > 0, low + ir.apply("min", phase, 2 * span - phase), low)
+
+
+def grid_sample(x: Tensor, grid: Tensor, filter: Filter | None, padding: str, align_corners: bool) -> Tensor:
+    """``[batch, channels, *space]`` at the points of `grid`, whose coordinates run from -1 to 1, last axis first.
+
+    Without a filter it takes the nearest element, and otherwise the result is in a working floating-point type.
+    `padding` is "zeros", "border" or "reflection".
+    """
+    builder, space = x.builder, x.shape[2:]
+    if grid.rank != x.rank:
+        raise ShapeError(f"the grid {grid} does not fit {x}")
+    same(builder, [x.shape[0], grid.shape[0]], "the batches")
+    same(builder, [len(space), grid.shape[-1]], "the image's axes and the grid's coordinates")
+    working = working_dtype(x.dtype) if is_float(x.dtype) else FLOAT64
+    margin, radius = 0.0 if align_corners else 0.5, filter.radius if filter else 0
+
+    def padded(axis: int, at: Expr) -> Expr:
+        last = ir.cast(extent(space[axis]) - 1, working)
+        if padding == "reflection":
+            at = _folded_into(at, ir.as_expr(-margin, working), last + margin)
+        return at if padding == "zeros" else ir.apply("min", ir.select(at > 0, at, 0), last)
+
+    def coordinates(axis: int) -> Tensor:
+        def coordinate(*place: Expr) -> Expr:
+            share = (ir.cast(grid.at(*place, len(space) - 1 - axis), working) + 1) / 2
+            at = share * (ir.cast(extent(space[axis]) - 1, working) + 2 * margin) - margin
+            # A narrow filter reaches no further than the padded position's own neighbours.
+            return padded(axis, at) if radius <= 1 else at
+
+        return compute(builder, grid.shape[:-1], coordinate)
+
+    def source(axis: int, at: Expr) -> Expr:
+        """The index for a whole number, whose range is then known. NaN lies outside."""
+        room = capacity(space[axis])
+        near = ir.apply("min", ir.select(at > -2, at, -2), room + 1)
+        return ir.cast(clamp(ir.cast(near, position_dtype(2 * room)), -2, room + 1), INT64)
+
+    def neighbours(axis: int, at: Expr) -> list[tuple[Expr, Expr]]:
+        """Each with its weight."""
+        assert filter is not None
+        below = ir.apply("floor", at)
+        offsets = range(1 - radius, radius + 1)
+        sources = [source(axis, below) + k if radius == 1 else source(axis, padded(axis, below + k)) for k in offsets]
+        weights = [filter.weight(at - below - k if k <= 0 else k - (at - below)) for k in offsets]
+        return list(zip(sources, weights, strict=True))
+
+    def element(n: Expr, c: Expr, *place: Expr) -> Expr:
+        point = [along.at(n, *place) for along in positions]
+        if filter is None:
+            return x.read_or_zero(n, c, *(source(axis, ir.apply("round", at)) for axis, at in enumerate(point)))
+        taps = [neighbours(axis, at) for axis, at in enumerate(point)]
+
+        def interpolated(index: Sequence[Expr]) -> Expr:
+            if len(index) == len(space):
+                return ir.cast(x.read_or_zero(n, c, *index), working)
+            first, *others = (interpolated([*index, at]) * weight for at, weight in taps[len(index)])
+            return sum(others, first)
+
+        return interpolated([])
+
+    positions = [coordinates(axis) for axis in range(len(space))]
+    return compute(builder, [*x.shape[:2], *grid.shape[1:-1]], element)

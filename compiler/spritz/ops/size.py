@@ -7,8 +7,10 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from spritz.errors import SpritzError, UnsupportedError
-from spritz.ir import Builder, Expr, apply, as_expr
+from spritz.ir import INT32, INT64, Builder, Expr, apply, as_expr
 
 MAX_CAPACITY = 2**40
 """A size that may exceed this has no useful bound, and must be given a capacity."""
@@ -84,6 +86,11 @@ def capacity(dim: Dim) -> int:
 
 def capacities(shape: Iterable[Dim]) -> tuple[int, ...]:
     return tuple(map(capacity, shape))
+
+
+def position_dtype(limit: int) -> np.dtype:
+    """A type for numbers up to `limit`. The narrower one is the faster."""
+    return INT32 if limit < 2**31 else INT64
 
 
 def product(dims: Iterable[Dim]) -> Dim:

@@ -107,17 +107,23 @@ def conv_transpose(
         dimension((extent(dim) - 1) * w.stride + w.span - w.before - w.after)
         for w, dim in zip(windows, x.shape[2:], strict=True)
     ]
-    # Without dilation only every stride-th tap meets an element, so only those are visited.
+    # Without dilation, outputs that are a stride apart meet the same taps. Each such phase is an ordinary product.
     steps = [w.stride if w.dilation == 1 else 1 for w in windows]
+    lengths = [
+        dimension((extent(dim) + w.before % step + step - 1) // step)
+        for w, step, dim in zip(windows, steps, space, strict=True)
+    ]
 
-    def element(n: Expr, output: Expr, *position: Expr) -> Expr:
+    def phased(n: Expr, *index: Expr) -> Expr:
+        phases, output, position = index[: len(steps)], index[len(steps)], index[len(steps) + 1 :]
+
         def term(c: Expr, *visits: Expr) -> Expr:
             channel = output // max(width, 1) * depth + c
             sources, taps, meets = [], [], ir.TRUE
-            for w, step, p, visit in zip(windows, steps, position, visits, strict=True):
-                taps.append((p + w.before) % step + visit * step)
+            for w, step, phase, p, visit in zip(windows, steps, phases, position, visits, strict=True):
+                taps.append(phase + visit * step)
                 if w.dilation == 1:
-                    sources.append((p + w.before) // step - visit)
+                    sources.append(p + w.before // step - visit)
                     meets &= taps[-1] < w.size
                 else:
                     offset = p + w.before - visit * w.dilation
@@ -128,7 +134,12 @@ def conv_transpose(
 
         return fold("add", [depth, *(-(-w.size // step) for w, step in zip(windows, steps, strict=True))], term)
 
-    return _biased(compute(x.builder, [x.shape[0], width * groups, *space], element), bias, x)
+    def interleaved(n: Expr, output: Expr, *position: Expr) -> Expr:
+        shifted = [(p + w.before % step, step) for w, step, p in zip(windows, steps, position, strict=True)]
+        return totals.at(n, *(p % step for p, step in shifted), output, *(p // step for p, step in shifted))
+
+    totals = compute(x.builder, [x.shape[0], *steps, width * groups, *lengths], phased)
+    return _biased(compute(x.builder, [x.shape[0], width * groups, *space], interleaved), bias, x)
 
 
 def pool(combiner: str, x: Tensor, windows: Sequence[Window]) -> Tensor:

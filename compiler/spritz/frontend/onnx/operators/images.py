@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from spritz import ir, ops
 from spritz.frontend.onnx.node import Node, handles
 from spritz.frontend.onnx.protos import check_size
-from spritz.ir import FLOAT64, INT64, Expr
+from spritz.ir import FLOAT64, INT64
 from spritz.ir.value import dtype_bounds, is_float
 from spritz.ops import ShapeError, Tensor
 
@@ -125,13 +125,6 @@ def resize(node: Node, x: Tensor, *_: Tensor | None) -> Tensor:
     return _restored(result, x)
 
 
-def _folded_into(position: Expr, low: Expr, high: Expr) -> Expr:
-    """`position` reflected at `low` and `high` until it lies between them."""
-    span = high - low
-    phase = ir.apply("fmod", ir.apply("abs", position - low), 2 * span)
-    return ir.select(span > 0, low + ir.apply("min", phase, 2 * span - phase), low)
-
-
 @handles("GridSample")
 def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
     linear, cubic = ops.linear_filter(), ops.cubic_filter()
@@ -140,37 +133,4 @@ def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
         node.choice("mode", filters),
         node.choice("padding_mode", {m: m for m in ("zeros", "border", "reflection")}),
     )
-    space, working = x.shape[2:], ops.working_dtype(x.dtype) if is_float(x.dtype) else FLOAT64
-    if grid.rank != x.rank:
-        raise ShapeError(f"the grid {grid} does not fit {x}")
-    ops.same(node.builder, [x.shape[0], grid.shape[0]], "the batches")
-    ops.same(node.builder, [len(space), grid.shape[-1]], "the image's axes and the grid's coordinates")
-    margin = 0.0 if node["align_corners"] else 0.5
-
-    def tap_along(axis: int, place: Sequence[Expr], tap: Expr) -> tuple[Expr, Expr]:
-        """One neighbour along `axis` and its weight."""
-        last = ir.cast(ops.extent(space[axis]) - 1, working)
-        share = (ir.cast(grid.at(*place, len(space) - 1 - axis), working) + 1) / 2
-        position = share * (last + 2 * margin) - margin
-
-        def padded(at: Expr) -> Expr:
-            if padding == "reflection":
-                at = _folded_into(at, ir.as_expr(-margin, working), last + margin)
-            return ops.clamp(at, -1, last + 1) if padding == "zeros" else ops.clamp(at, 0, last)
-
-        if filter is None:
-            return ir.cast(ir.apply("round", padded(position)), INT64), ir.as_expr(1, working)
-        source = ir.apply("floor", position) + ir.cast(tap + 1 - filter.radius, working)
-        return ir.cast(ir.apply("round", padded(source)), INT64), filter.weight(ir.apply("abs", source - position))
-
-    def element(n: Expr, c: Expr, *place: Expr) -> Expr:
-        def term(*taps: Expr) -> Expr:
-            sources, weights = zip(*(tap_along(axis, (n, *place), tap) for axis, tap in enumerate(taps)), strict=True)
-            value = x.read_or_zero(n, c, *sources)
-            return value if filter is None else math.prod(weights, start=ir.cast(value, working))
-
-        if filter is None:
-            return term(*[ir.as_expr(0)] * len(space))
-        return ir.reduce("add", [2 * filter.radius] * len(space), term)
-
-    return _restored(ops.compute(node.builder, [*x.shape[:2], *grid.shape[1:-1]], element), x)
+    return _restored(ops.grid_sample(x, grid, filter, padding, bool(node["align_corners"])), x)

@@ -39,7 +39,7 @@ FORMULAS: dict[str, Callable[..., Expr]] = {
     "Softplus": formulas.softplus,
     "Softsign": lambda x: x / (1 + ir.apply("abs", x)),
     "HardSwish": lambda x: x * formulas.hard_sigmoid(x),
-    "Mish": lambda x: x * formulas.tanh(formulas.softplus(x)),
+    "Mish": formulas.mish,
 }
 """Operators without attributes."""
 

@@ -146,11 +146,7 @@ def _repeat_each(x: Tensor, repeats: Tensor, dim: int | None = None, *, output_s
     ends, total = ops.cumulative("add", counts, 0), ops.reduce("add", counts)
     data = builder().constant_data(total.value)
     length = dim_of(number(total.at()) if data is None else int(data))
-
-    def source(i: ir.Expr) -> ir.Expr:
-        return ops.fold("add", ends.shape, lambda k: ir.cast(ends.at(k) <= i, INT64))
-
-    return ops.take(x, ops.compute(x.builder, [length], source), dim)
+    return ops.take(x, ops.search_sorted(ends, ops.arange(x.builder, length), right=True), dim)
 
 
 @lowers("roll", "unknown", scalars=True)

@@ -20,6 +20,7 @@ from spritz.ops import Tensor
 
 Indices = Sequence[Tensor | None]
 _COMBINERS = {"add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}
+_MEAN_OF_BAG = 1
 
 
 def _is_mask(index: Tensor | None) -> bool:
@@ -173,23 +174,43 @@ def _embedding_bag(
     graph, bags, starts = table.builder, offsets.shape[0] - int(has_end), ops.cast(offsets, INT64)
     rows = ops.widen(ops.take(table, indices, negative=False))
     rows = rows if weights is None else rows * ops.unsqueeze(ops.widen(weights), 1)
+    count, combiner = ops.extent(indices.shape[0]), ("add", "add", "max")[mode]
+    neutral = identity(combiner, rows.dtype)
 
     def is_ordered(k: ir.Expr) -> ir.Expr:
         return ir.select(k.eq(0), starts.at(k).eq(0), starts.at(k - 1) <= starts.at(k)) & (starts.at(k) <= count)
 
-    def bag(i: ir.Expr) -> ir.Expr:
-        """Padding goes to a spare one."""
-        found = ops.fold("add", starts.shape, lambda k: ir.cast(starts.at(k) <= i, INT64)) - 1
-        if padding is None:
-            return found
-        return ir.select(indices.at(i).eq(padding % ops.capacity(table.shape[0])), ops.extent(bags), found)
+    def is_word(i: ir.Expr) -> ir.Expr:
+        return ir.TRUE if padding is None else indices.at(i).ne(padding % ops.capacity(table.shape[0]))
 
-    count = ops.extent(indices.shape[0])
-    ops.require(graph, ops.fold("and", starts.shape, is_ordered), "offsets must rise from 0 within the input")
-    totals = ops.full(graph, [bags + 1, table.shape[1]], 0, rows.dtype)
-    reduce = ("sum", "mean", "amax")[mode]
-    totals = _index_reduce(totals, 0, ops.compute(graph, indices.shape, bag), rows, reduce, include_self=False)
-    return ops.cast(ops.narrow(totals, 0, 0, bags), table.dtype), None, None, None
+    words = ops.compute(graph, indices.shape, is_word)
+    rows, ones = ops.where(ops.unsqueeze(words, 1), rows, neutral), ops.cast(words, ir.INT32)
+    if size := _common_size(starts, indices, has_end):
+        totals = ops.reduce(combiner, ops.reshape(rows, [bags, size, table.shape[1]]), [1])
+        sizes = ops.reduce("add", ops.reshape(ones, [bags, size]), [1])
+    else:
+        ops.require(graph, ops.fold("and", starts.shape, is_ordered), "offsets must rise from 0 within the input")
+        # Whatever follows the last offset goes to no bag.
+        owners = ops.search_sorted(starts, ops.arange(graph, indices.shape[0]), right=True) - 1
+        blank = ops.full(graph, [bags, table.shape[1]], neutral, rows.dtype)
+        totals = ops.update(blank, rows.shape, lambda i, j: ((owners.at(i), j), rows.at(i, j)), combiner)
+        sizes = ops.full(graph, [bags], 0, ones.dtype)
+        sizes = ops.update(sizes, ones.shape, lambda i: ([owners.at(i)], ones.at(i)), "add")
+    sizes = ops.unsqueeze(sizes, 1)
+    if combiner == "max":
+        totals = ops.where(sizes > 0, totals, 0)
+    elif mode == _MEAN_OF_BAG:
+        totals = totals / ops.cast(ops.apply("max", sizes, 1), totals.dtype)
+    return ops.cast(totals, table.dtype), None, None, None
+
+
+def _common_size(starts: Tensor, indices: Tensor, has_end: bool) -> int | None:
+    """The size of every bag, if they are known to be alike, as the rows of a matrix are."""
+    data = builder().constant_data(starts.value) if starts.is_static and indices.is_static else None
+    if data is None or len(data) <= has_end:
+        return None
+    size, rest = divmod(ops.capacity(indices.shape[0]), len(data) - has_end)
+    return size if not rest and np.array_equal(data, size * np.arange(len(data))) else None
 
 
 @lowers("fill_diagonal", scalars=True)

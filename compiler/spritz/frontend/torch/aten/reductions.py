@@ -261,18 +261,8 @@ def _search_sorted(
     edges: Tensor, values: Any, *, out_int32: bool = False, right: bool = False, side: str | None = None
 ) -> Tensor:
     dtype = result_type(edges, values)
-    edges, x = ops.cast(edges, dtype), as_tensor(values, dtype)
-
-    def count(*index: ir.Expr) -> ir.Expr:
-        def is_before(k: ir.Expr) -> ir.Expr:
-            edge, value = edges.read(*index[: edges.rank - 1], k), x.read(*index)
-            return ir.cast(
-                ~(value < edge if right or side == "right" else value <= edge), ir.INT32 if out_int32 else INT64
-            )
-
-        return ops.fold("add", edges.shape[-1:], is_before)
-
-    return ops.compute(x.builder, x.shape, count)
+    found = ops.search_sorted(ops.cast(edges, dtype), as_tensor(values, dtype), right or side == "right")
+    return ops.cast(found, ir.INT32) if out_int32 else found
 
 
 lowers("bucketize", "contiguous", scalars=True)(

@@ -1,4 +1,4 @@
-"""``F.interpolate``. Positions are computed in the precision that PyTorch uses, so they round alike."""
+"""``F.interpolate`` and ``F.grid_sample``. Positions are computed in the precision of PyTorch, so they round alike."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from spritz.frontend.torch.scalars import dim_of, known, size_of, to_integer
 from spritz.frontend.torch.tracer import Refusal
 from spritz.ir import FLOAT32, FLOAT64, INT64, Expr
 from spritz.ir.value import is_float
-from spritz.ops import Tensor
+from spritz.ops import Tensor, formulas
 
 Factors = Sequence[float] | None
 
@@ -88,3 +88,21 @@ lowers("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec",
     partial(_filtered, False)
 )
 lowers("upsample_bicubic2d.vec", scalars=True)(partial(_filtered, True))
+
+
+@lowers("grid_sampler grid_sampler_2d grid_sampler_3d", "contiguous")
+def _grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
+    filter = (ops.linear_filter(), None, ops.cubic_filter())[mode]
+    is_cubic = filter is not None and filter.radius > 1
+    if x.dtype != grid.dtype or not is_float(x.dtype) or x.rank not in ((4,) if is_cubic else (4, 5)):
+        raise ops.ShapeError(f"grid_sample() cannot sample {x} at {grid} in this mode")
+    ops.require(x.builder, ops.extent(ops.product(x.shape[2:])) > 0, "grid_sample() of an empty image")
+    border = ("zeros", "border", "reflection")[padding]
+    if x.rank == 4:
+        return ops.cast(ops.grid_sample(x, grid, filter, border, corners), x.dtype)
+    # In a volume, PyTorch takes a coordinate that means nothing to be outside, or else at the far end.
+    is_lost = ops.elementwise(formulas.is_nan, grid if border == "border" else grid - grid)
+    sampled = ops.grid_sample(x, ops.where(is_lost, 1, grid), filter, border, corners)
+    if border == "zeros":
+        sampled = ops.where(ops.unsqueeze(ops.reduce("or", is_lost, [-1]), 1), 0, sampled)
+    return ops.cast(sampled, x.dtype)
