@@ -121,6 +121,11 @@ INLINE vf vf_log(vf x) {
 #endif
 #define UNARY(name) __attribute__((const)) vf vf_##name(vf) __asm__(VECTOR_ABI "v_" #name "f");
 #define BINARY(name) __attribute__((const)) vf vf_##name(vf, vf) __asm__(VECTOR_ABI "vv_" #name "f");
+#if !defined __clang__ /* Loops in double precision are left to the C compiler, which may then use it too. */
+#define HAS_VECTORS __attribute__((simd("notinbranch")))
+HAS_VECTORS double exp(double), expm1(double), log(double), log1p(double), sin(double), cos(double), tanh(double),
+    erf(double), pow(double, double), atan2(double, double);
+#endif
 #else
 #define UNARY(name) INLINE vf vf_##name(vf x) { EACH_LANE(l) x[l] = name##f(x[l]); return x; }
 #define BINARY(name) INLINE vf vf_##name(vf x, vf y) { EACH_LANE(l) x[l] = name##f(x[l], y[l]); return x; }
