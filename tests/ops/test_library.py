@@ -158,11 +158,13 @@ def test_top_k_of_a_long_axis_takes_the_first_of_equals(largest, count, spare, t
 def test_the_extremes_of_a_type_are_sorted_along_a_middle_axis(dtype, descending):
     ends = {"b": [], "f": [-np.inf, np.inf, np.nan]}.get(np.dtype(dtype).kind)
     choices = np.array([0, 1, *([np.iinfo(dtype).min, np.iinfo(dtype).max] if ends is None else ends)], dtype)
-    x = rng.choice(choices, (2, 203, 3))
+    x = rng.choice(choices, (2, 803, 3))
     order = stable_order(x, descending)
     np.testing.assert_array_equal(run(lambda x: ops.sort(x, 1, descending)[1], x, spare=2), order)
-    values = run(lambda x: ops.top_k(x, 3, 1, descending)[0], x, spare=2)
-    np.testing.assert_array_equal(values, np.take_along_axis(x, order[:, :3], 1), strict=True)
+    for count in (3, 20):
+        values, positions = (run(lambda x, k=count, n=n: ops.top_k(x, k, 1, descending)[n], x, spare=2) for n in (0, 1))
+        np.testing.assert_array_equal(positions, order[:, :count])
+        np.testing.assert_array_equal(values, np.take_along_axis(x, positions, 1), strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.uint32, np.float64])
@@ -265,6 +267,8 @@ def test_integer_formulas():
 
 
 def test_faults():
+    with pytest.raises(ops.ShapeError, match="differ in size"):
+        run(ops.search_sorted, X[0], W)
     with pytest.raises(IndexError):
         run(ops.take, X, np.array([3]), spare=2)
     with pytest.raises(CapacityError):

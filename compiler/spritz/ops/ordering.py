@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spritz import ir
-from spritz.ir import FLOAT64, INT32, INT64, Builder, Const, Expr, Value
+from spritz.ir import BOOL, FLOAT64, INT32, INT64, Builder, Const, Expr, Value
 from spritz.ir.algebra import axes_for
 from spritz.ir.index import ceil_div
 from spritz.ir.scalar import identity
@@ -23,7 +23,7 @@ from spritz.ir.value import is_float
 from spritz.ops import formulas
 from spritz.ops.pointwise import cast, full
 from spritz.ops.reductions import arg_extreme, reduce
-from spritz.ops.size import Dim, Shape, capacities, capacity, clamp, extent, position_dtype, require
+from spritz.ops.size import Dim, Shape, ShapeError, capacities, capacity, clamp, extent, position_dtype, require, same
 from spritz.ops.tensor import Tensor, compute, fold, update
 from spritz.ops.views import move_axis, place
 
@@ -76,8 +76,9 @@ def _class_size(tag_dtype: np.dtype) -> int:
     return 1 << (8 * tag_dtype.itemsize - 3)
 
 
-def _position(tag: Expr) -> Expr:
-    return ir.cast(tag & (_class_size(tag.dtype) - 1), INT64)
+def _position(tag: Expr, length: int) -> Expr:
+    """Its range is stated, which spares checks and wide arithmetic in whatever it indexes."""
+    return ir.cast(clamp(tag & (_class_size(tag.dtype) - 1), 0, length - 1), INT64)
 
 
 def _padded(length: int) -> int:
@@ -99,7 +100,8 @@ def _keys(value: Expr) -> list[Expr]:
 def _entries(x: Tensor, descending: bool) -> _Rows:
     """The last axis of `x`. Every position beyond its end has an entry too, which comes after the others."""
     dim = x.shape[-1]
-    tag_dtype = position_dtype(8 * capacity(dim))
+    # Doubles are compared one at a time, and beside them a narrow tag would only cost conversions.
+    tag_dtype = INT64 if x.dtype == FLOAT64 else position_dtype(8 * capacity(dim))
 
     def entry(*index: Expr) -> _Entry:
         value, is_present = x.read(*index), index[-1] < extent(dim)
@@ -197,25 +199,59 @@ def _first_tags(rows: _Rows, count: Dim) -> Tensor:
     return _in_turn(rows, count) if 2 * capacity(count) <= len(_network(rows.length)) else _by_network(rows)
 
 
-def _candidates(rows: _Rows, count: int) -> _Rows:
-    """Fewer entries, with the first `count` among them: those of the groups whose own first entries come first.
-
-    The members of a group lie far apart, so that neighbouring groups are searched together.
-    """
-    shift = (rows.length // count).bit_length() // 2
-    size = 1 << shift
+def _candidates(x: Tensor, count: int, descending: bool) -> _Rows:
+    """Entries with the first `count` among them: those of the groups whose own first entries come first."""
+    rows = _entries(x, descending)
+    # Both the groups and the members of the chosen ones are ranked, so their numbers should be alike.
+    size = 1 << (rows.length // count).bit_length() // 2
     if size < _LEAST_GROUP or rows.length <= 4 * _SHORT:
         return rows
+    if size < _VECTOR:
+        return _from_scattered_groups(rows, count, size)
+    leaders = _first_tags(_entries(_first_of_blocks(x, size, descending), descending), count)
+
+    def entry(*index: Expr) -> _Entry:
+        *row, at = index
+        block = _position(leaders.at(*row, at // size), ceil_div(rows.length, size))
+        return rows.entry(*row, block * size + at % size)
+
+    return _Rows(x.builder, rows.lead, count * size, entry)
+
+
+def _first_of_blocks(x: Tensor, size: int, descending: bool) -> Tensor:
+    """The value that comes first in each block of the last axis."""
+    x, dim = cast(x, INT32) if x.dtype == BOOL else x, x.shape[-1]
+
+    def first(*index: Expr) -> Expr:
+        def over_block(combiner: str, function: Callable[[Expr], Expr]) -> Expr:
+            def term(k: Expr) -> Expr:
+                position = index[-1] * size + k
+                value = function(x.read(*index[:-1], position))
+                return ir.select(position < extent(dim), value, Const(identity(combiner, value.dtype), value.dtype))
+
+            return ir.reduce(combiner, [size], term)
+
+        if descending or not is_float(x.dtype):
+            return over_block("max" if descending else "min", lambda value: value)
+        nans = over_block("min", lambda value: ir.cast(formulas.is_nan(value), value.dtype))
+        return ir.select(nans > 0, math.nan, over_block("min", lambda value: _keys(value)[0]))
+
+    return compute(x.builder, (*x.shape[:-1], ceil_div(capacity(dim), size)), first)
+
+
+def _from_scattered_groups(rows: _Rows, count: int, size: int) -> _Rows:
+    """`_candidates` for groups that would not fill a vector. Their members lie far apart, so many are read at once."""
     builder, lead, groups = rows.builder, rows.lead, _padded(ceil_div(rows.length, size))
 
     members = _Rows(builder, (*lead, groups), size, lambda *i: rows.entry(*i[:-2], i[-2] + i[-1] * groups))
     leaders = _first_tags(rows.of(_first_of_each(members)), count)
-    chosen = compute(builder, [*lead, count], lambda *i: ir.cast(_position(leaders.at(*i)) % groups, leaders.dtype))
+    origins = compute(builder, [*lead, count], lambda *index: _position(leaders.at(*index), groups * size) % groups)
+    chosen = cast(origins, leaders.dtype)
 
     def entry(*index: Expr) -> _Entry:
         *row, at = index
         narrow_at = ir.cast(at, leaders.dtype)
-        group = chosen.at(*row, ir.cast(ir.apply("shr", narrow_at, shift), INT64))
+        group = chosen.at(*row, ir.cast(ir.apply("shr", narrow_at, size.bit_length() - 1), INT64))
         position = ir.cast(group + (narrow_at & (size - 1)) * groups, INT64)
         return rows.entry(*row, ir.select(at < count * size, position, at + groups * size))
 
@@ -226,9 +262,8 @@ def _first(x: Tensor, count: Dim, axis: int, descending: bool) -> tuple[Tensor, 
     x = move_axis(x, axis, -1)
     shape = (*x.shape[:-1], count)
     if x.value.type.size and capacity(count):
-        tags = _first_tags(_candidates(_entries(x, descending), capacity(count)), count)
-        last = capacity(x.shape[-1]) - 1
-        positions = compute(x.builder, shape, lambda *index: ir.apply("min", _position(tags.at(*index)), last))
+        tags = _first_tags(_candidates(x, capacity(count), descending), count)
+        positions = compute(x.builder, shape, lambda *index: _position(tags.at(*index), capacity(x.shape[-1])))
     else:
         positions = full(x.builder, shape, 0, INT64)
     values = compute(x.builder, shape, lambda *index: x.at(*index[:-1], positions.at(*index)))
@@ -245,7 +280,7 @@ def top_k(x: Tensor, count: Dim, axis: int = -1, largest: bool = True) -> tuple[
     axis = x.axis(axis)
     fits = (extent(count) >= 0) & (extent(count) <= extent(x.shape[axis]))
     require(x.builder, fits, f"{x} has no top {count} on axis {axis}")
-    if count == 1 and largest and x.dtype != ir.BOOL:
+    if count == 1 and largest and x.dtype != BOOL:
         return reduce("max", x, [axis], True), arg_extreme("max", x, axis, True)
     return _first(x, count, axis, largest)
 
@@ -253,9 +288,13 @@ def top_k(x: Tensor, count: Dim, axis: int = -1, largest: bool = True) -> tuple[
 def search_sorted(edges: Tensor, x: Tensor, right: bool = False) -> Tensor:
     """Where each element would go in the rising last axis of `edges`: before its equals, or to their `right`.
 
-    Any other axes of `edges` are the first ones of `x`.
+    If `edges` has other axes, they are all but the last of `x`.
     """
+    if edges.rank not in (1, max(x.rank, 1)):
+        raise ShapeError(f"cannot search {edges} for {x}")
     builder, dim = x.builder, edges.shape[-1]
+    for dims in zip(edges.shape[:-1], x.shape, strict=False):
+        same(builder, dims, "the rows of the edges and of the values")
     room = capacity(dim)
     dtype = position_dtype(2 * room)
 

@@ -109,3 +109,34 @@ def test_mish_keeps_its_digits_in_both_tails(dtype, target):
     x = torch.cat([torch.linspace(-80, 100, 181), torch.tensor([1e30, -1e30, math.inf, -math.inf, math.nan])]).to(dtype)
     got = agrees(lambda x: F.mish(x), x, target=target)(x)
     torch.testing.assert_close(got, F.mish(x), rtol=8 * torch.finfo(dtype).eps, atol=0, equal_nan=True)
+
+
+def nucleus(x):
+    for _ in range(x[0, 0].abs().int() + 2):
+        ranked, order = x.sort(descending=True)
+        x = x.scatter(1, order, ranked - ranked.softmax(1).cumsum(1)) + x.topk(2)[0][:, 1:] - x.topk(30)[0][:, -1:]
+    return x
+
+
+WEIGHT = randn(301, 301) / 30
+
+
+def totals_between_products(x):
+    h = x[0]
+    for t in range(x.size(0)):
+        h = torch.tanh(h @ WEIGHT + (x[t] @ WEIGHT).cumsum(0) / 30)
+    return h
+
+
+def totals_of_what_remains(x):
+    rest, found = x.flatten(), []
+    while rest.numel() > 40:
+        found.append(rest.cummax(0)[0][-3] + rest.cumsum(0)[rest.numel() // 2] / 99 + rest.topk(3, largest=False)[0])
+        rest = rest[rest > rest.mean()]
+    return torch.stack(found), torch.searchsorted(rest.sort()[0], x)
+
+
+@pytest.mark.parametrize("options", [{"target": "cpu"}, {"target": "cuda", "emulate": True}], ids=["cpu", "cuda"])
+@pytest.mark.parametrize("model", [nucleus, totals_between_products, totals_of_what_remains])
+def test_sorting_and_totals_in_loops(model, options):
+    agrees(model, randn(4, 301), randn(4, 301, seed=1), **options)
