@@ -44,6 +44,8 @@ SCREENED = {
     "argmin": lambda x, extra: (extra - 2 * (x @ W)).argmin(-1),
     "masked": lambda x, extra: (x @ W / 4).masked_fill(extra > 0, -torch.inf).argmax(-1),
     "joined": lambda x, extra: (torch.cat([x, -x], -1) @ JOINED).argmax(-1),
+    "softmax": lambda x, extra: (x @ W + extra).softmax(-1).argmax(-1),
+    "log_softmax": lambda x, extra: (x @ W + extra).log_softmax(-1).max(-1)[1],
     "transposed": lambda x, extra: (W.T @ x.T).argmax(0),
 }
 

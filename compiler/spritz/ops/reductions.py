@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from spritz import ir
-from spritz.ir import BOOL, INT64, Expr
-from spritz.ir.value import is_float
+from spritz.ir import BOOL, INT64, Expr, Value
+from spritz.ir.graph import Op
+from spritz.ir.value import is_float, is_half
 from spritz.ops import formulas
 from spritz.ops.pointwise import apply, cast, widen
 from spritz.ops.size import ShapeError, capacity, extent, position_dtype, product, require, static
-from spritz.ops.tensor import Tensor, compute, elementwise, fold, normal_axes, replaced, working_dtype
+from spritz.ops.tensor import Tensor, compute, elementwise, fold, normal_axes, replaced, working_dtype, wrap
 from spritz.ops.views import reshape, squeeze
 
 Axes = Sequence[int] | None
@@ -59,11 +61,33 @@ def variance(x: Tensor, axes: Axes = None, keepdims: bool = False, correction: f
     return elementwise(lambda value: value / count, total, dtype=x.dtype)
 
 
+_SOFTMAXES: WeakKeyDictionary[Op, tuple[Value, int]] = WeakKeyDictionary()
+"""The last operation of each softmax, with its logits and axis."""
+
+
+def _ranked_as(logits: Tensor, axis: int, result: Tensor) -> Tensor:
+    """Note that `result` has its maximum where `logits` do. Half precision would round close ones into ties."""
+    ops = result.builder.region.ops
+    if not is_half(logits.dtype) and ops and result.value in ops[-1].results:
+        _SOFTMAXES[ops[-1]] = logits.value, logits.axis(axis)
+    return result
+
+
+def _logits_of(x: Tensor, axis: int) -> Tensor | None:
+    maker = next((op for op in reversed(x.builder.region.ops) if x.value in op.results), None)
+    logits, along = _SOFTMAXES.get(maker, (None, None)) if maker else (None, None)
+    return wrap(x.builder, logits, x.shape) if logits and along == axis else None
+
+
 def arg_extreme(combiner: str, x: Tensor, axis: int, keepdims: bool = False, last: bool = False) -> Tensor:
     """The first (or `last`) position of the "max" or "min" along `axis`. NaN beats every number."""
     axis = x.axis(axis)
     dim = x.shape[axis]
     require(x.builder, extent(dim) > 0, f"an empty axis has no arg{combiner}")
+    if combiner == "max" and not last and (logits := _logits_of(x, axis)) is not None:
+        # A row whose peak is not finite has NaN for every probability.
+        peak, found = reduce("max", logits, [axis], keepdims), arg_extreme("max", logits, axis, keepdims)
+        return elementwise(lambda at, top: ir.select((top - top).eq(0), at, 0), found, peak)
     best = reduce(combiner, x, [axis], True)
     narrow = position_dtype(capacity(dim))
 
@@ -93,7 +117,7 @@ def _below_peak(x: Tensor, axes: Axes) -> Tensor:
 
 def softmax(x: Tensor, axis: int) -> Tensor:
     weights = apply("exp", _below_peak(x, [axis]))
-    return cast(weights / reduce("add", weights, [axis], True), x.dtype)
+    return _ranked_as(x, axis, cast(weights / reduce("add", weights, [axis], True), x.dtype))
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
@@ -101,7 +125,8 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = _below_peak(x, [axis])
     lesser = elementwise(lambda value: ir.select(value.eq(0), 0, ir.apply("exp", value)), shifted)
     ties = reduce("add", elementwise(lambda value: value.eq(0), shifted, dtype=shifted.dtype), [axis], True)
-    return cast(shifted - apply("log1p", reduce("add", lesser, [axis], True) + (ties - 1)), x.dtype)
+    total = apply("log1p", reduce("add", lesser, [axis], True) + (ties - 1))
+    return _ranked_as(x, axis, cast(shifted - total, x.dtype))
 
 
 def log_sum_exp(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
