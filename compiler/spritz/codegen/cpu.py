@@ -141,6 +141,7 @@ class CpuRoutine(RoutineRenderer):
             if self.routine is not self.plan.main:
                 overflows = "depth > w->job->max_depth || (char*)__builtin_frame_address(0) < w->stack_limit"
                 self.out.line(f"if ({overflows}) w->stop(w, TOO_DEEP);")
+            if self.plan.may_run_long:
                 self.spend(self.routine.steps)
             self.declare_buffers()
             self.steps(self.routine.steps)

@@ -40,13 +40,8 @@ def cpu_kernel(workload: Workload, cpu: Cpu, threads: int, trace: Trace | None =
     nest = replay(nest, trace or cpu_trace(sums, output, choose_tiling(sums, output, cpu, threads), cpu, threads))
     shares = worker_shares(nest, threads)
     load = workload.working_set / threads / cpu.private_cache
-    home: Home = (
-        "memory"
-        if workload.working_set > _OWN_SHARE * cpu.shared_cache
-        else "shared"
-        if load > _OVERFLOWING
-        else "private"
-    )
+    is_far = workload.working_set > _OWN_SHARE * cpu.shared_cache
+    home: Home = "memory" if is_far else "shared" if load > _OVERFLOWING else "private"
     kernel = lower(nest, lambda body: add_prefetches(body, shares, home))
     # Weights that overflow a worker's cache evict each other in order. Going back starts with those still there.
     alternates = kernel.is_parallel and 0.55 < load < 8

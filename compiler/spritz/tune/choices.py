@@ -68,6 +68,8 @@ def structure_of(graph: Graph) -> str:
 
 def program_key(graph: Graph, settings: Settings) -> str:
     options = {name: value for name, value in asdict(settings.options).items() if name != "verify"}
+    if options["screen"]:
+        del options["screen"]  # Records of format 1 may be older than this option.
     facts = structure_of(graph), settings.threads or available_cores(), options
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
